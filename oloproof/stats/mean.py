@@ -52,9 +52,11 @@ def mean_interval(
 
 def _within(name: str, numbers: Numbers, low: float, high: float) -> Floats:
     array = finite_array(name, numbers)
-    if (outside := array[(array < low) | (array > high)]).size:
+    clipped = np.clip(array, low, high)
+    # An average of values at a limit can round to just past it.
+    if (outside := array[~np.isclose(array, clipped, rtol=1e-12, atol=0)]).size:
         raise ValueError(f"{name} must be between {low} and {high}, not {outside[0]}")
-    return array
+    return clipped
 
 
 def _grid(bets: Numbers | None, planned: int | None, units: float) -> Floats:
@@ -83,5 +85,5 @@ def _lower_bound(values: Floats, counts: Floats, bets: Floats, error: float) -> 
         wealth = max(log_wealth(distinct, totals, mean, bets), 0)
         return math.sqrt(-math.log(error)) - math.sqrt(wealth)
 
-    bound = last_negative(shortfall, _RESOLUTION, observed, tolerance=_RESOLUTION)
+    bound = last_negative(shortfall, _RESOLUTION, observed, resolution=_RESOLUTION)
     return bound if bound > _RESOLUTION else 0.0

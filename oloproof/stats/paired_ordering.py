@@ -25,11 +25,11 @@ def gains_to_match(gained: int, lost: int, n: int, error: float, changed: Intege
         lambda difference: -float(_surplus(gained, lost, n, difference, z)),
         start=-1 + _TIE,
         stop=(gained - lost) / n,
-        tolerance=_TIE,
+        resolution=_TIE,
     )
     too_few, enough = np.full_like(changed, -1), changed + 1
     while (unsettled := enough - too_few > 1).any():
-        gains = (too_few + enough) // 2
+        gains = np.maximum((too_few + enough) // 2, 0)
         matches = _surplus(gains, changed - gains, n, limit - _TIE, z) >= 0
         enough = np.where(unsettled & matches, gains, enough)
         too_few = np.where(unsettled & ~matches, gains, too_few)

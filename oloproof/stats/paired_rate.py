@@ -28,7 +28,7 @@ _RULING_OUT_SHARE = 0.002
 _NUMERICAL_SHARE = 0.0001
 
 # Dense at both ends, where one kind of pair is rare and the chance changes fastest.
-_GRID = (1 - np.cos(np.linspace(0, np.pi, 33))) / 2
+_GRID = (1 - np.cos(np.linspace(0, np.pi, 65))) / 2
 _ZOOM = np.linspace(0, 1, 9)
 _ZOOMS = 2
 
@@ -75,7 +75,7 @@ def _lower_bound(gained: int, lost: int, n: int, error: float) -> float:
         # On the normal scale this is nearly a straight line, so few steps find its root.
         return float(ndtri(min(max(chance, 1e-300), 1 - 1e-15)) - ndtri(allowed))
 
-    return last_negative(excess_chance, least_gain - most_loss, estimate, tolerance=1e-5 / n)
+    return last_negative(excess_chance, least_gain - most_loss, estimate, resolution=1e-5 / n)
 
 
 def _maximum(function: Callable[[Floats], Floats], first: float, last: float) -> float:
@@ -85,7 +85,7 @@ def _maximum(function: Callable[[Floats], Floats], first: float, last: float) ->
     padded = np.concatenate(([-1], heights, [-1]))
     peaks = np.flatnonzero(
         (heights > padded[:-2]) & (heights >= padded[2:]) & (heights >= 0.95 * heights.max())
-    )[:4]
+    )
     rows, windows = np.zeros_like(peaks), points[None, :]
     for _ in range(_ZOOMS):
         left = windows[rows, np.maximum(peaks - 1, 0)]
@@ -93,4 +93,4 @@ def _maximum(function: Callable[[Floats], Floats], first: float, last: float) ->
         windows = left[:, None] + (right - left)[:, None] * _ZOOM
         heights = function(windows.ravel()).reshape(windows.shape)
         rows, peaks = np.arange(len(peaks)), heights.argmax(axis=1)
-    return float(heights.max(initial=0))
+    return float(heights.max())

@@ -50,7 +50,8 @@ class PairedTail:
         weights = self._changed.chances(change_rates)
         chance: Floats = self._first_tail(gain_shares) * weights.sum(axis=1)
         chance += np.einsum("ij,ij->i", weights[:, 1:], steps.cumsum(axis=1))
-        return chance
+        # The running sum can round to just below zero.
+        return np.maximum(chance, 0)
 
     def _first_tail(self, gain_shares: Floats) -> Floats | float:
         gains_needed, losses_too_many = self._first

@@ -71,8 +71,7 @@ def _too_many(n: int, rate: float, error: float, planned: int | None) -> int:
     def refutes(count: int) -> bool:
         if planned is None:
             return bool(betainc(count, n - count + 1, rate) <= error)
-        # The best bet grows with the odds, which unlike a mean's variance are known beforehand.
-        bets = np.array(bets_for(planned * (1 - rate) / rate))
+        bets = np.array(bets_for(planned, mean_to_deviation=math.sqrt(rate / (1 - rate))))
         counts = np.array([n - count, count], dtype=np.float64)
         return log_wealth(np.array([0.0, 1.0]), counts, rate, bets) >= -math.log(error)
 

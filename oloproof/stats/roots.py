@@ -4,13 +4,18 @@ Chandrupatla (1997), "A new hybrid quadratic/bisection algorithm for finding the
 nonlinear function without using derivatives", Advances in Engineering Software 28.
 """
 
+import math
 from collections.abc import Callable
 
 
 def last_negative(
-    rising: Callable[[float], float], start: float, stop: float, tolerance: float
+    rising: Callable[[float], float], start: float, stop: float, resolution: float
 ) -> float:
-    """The point just before `rising` reaches zero, never one past it, kept within the range."""
+    """The last multiple of `resolution` at which `rising` is negative, kept within the range.
+
+    Keeping to multiples makes the answer independent of the path taken, so that bounds which are
+    equal or ordered in theory stay so in floating point.
+    """
     newest, at_newest = start, rising(start)
     if at_newest >= 0:
         return start
@@ -19,12 +24,13 @@ def last_negative(
         return stop
 
     step = 0.5
-    while (width := abs(opposite - newest)) > tolerance:
-        least_step = tolerance / width / 2
-        trial = newest + min(max(step, least_step), 1 - least_step) * (opposite - newest)
-        if trial in (newest, opposite):
-            break
+    first, last = math.floor(start / resolution) + 1, math.ceil(stop / resolution) - 1
+    while first <= last:
+        guess = newest + step * (opposite - newest)
+        multiple = min(max(round(guess / resolution), first), last)
+        trial = multiple * resolution
         at_trial = rising(trial)
+        first, last = (multiple + 1, last) if at_trial < 0 else (first, multiple - 1)
         if (at_trial < 0) == (at_newest < 0):
             dropped, at_dropped = newest, at_newest
         else:
