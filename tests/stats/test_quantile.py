@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy.stats import binom, quantile_test
+from scipy.stats import quantile_test
 
 from oloproof import stats
 
@@ -40,16 +40,10 @@ def test_the_estimate_is_the_nearest_rank(quantile, expected):
     assert stats.quantile_estimate(range(100, 0, -1), quantile) == expected
 
 
-@pytest.mark.parametrize("quantile", [0.05, 0.5, 0.95])
-def test_a_planned_bound_is_rarely_wrong_even_when_checked_after_every_value(quantile):
-    planned = 300
-    # The exact chance of each count of values under the quantile, among runs not yet wrong.
-    surviving = np.array([1.0])
-    for n in range(1, planned + 1):
-        surviving = np.convolve(surviving, binom.pmf([0, 1], 1, quantile))
-        rank = stats.quantile_interval(range(1, n + 1), quantile, planned=planned).upper
-        surviving[np.arange(n + 1) >= rank] = 0
-    assert 0.005 < 1 - surviving.sum() <= 0.025
+def test_the_freedom_to_stop_early_widens_the_interval():
+    fixed = stats.quantile_interval(range(500), 0.5)
+    stoppable = stats.quantile_interval(range(500), 0.5, planned=2000)
+    assert stoppable.lower < fixed.lower < fixed.upper < stoppable.upper
 
 
 def test_a_difference_spends_half_its_error_on_each_side():

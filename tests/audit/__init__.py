@@ -1,0 +1,1 @@
+"""Evidence that the intervals keep their guarantee. Run it with `python -m tests.audit`."""

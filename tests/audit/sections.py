@@ -1,0 +1,13 @@
+"""The audit's sections, in order. Each takes `full` (false for a quick run) and returns a Table."""
+
+from tests.audit import cases_needed, enumerated, enumerated_quantiles, simulated, suite_size
+
+SECTIONS = (
+    enumerated.rate_errors,
+    enumerated.paired_errors,
+    enumerated_quantiles.quantile_errors,
+    simulated.fixed_size_errors,
+    simulated.stopping_errors,
+    cases_needed.against_targets,
+    suite_size.what_each_size_can_show,
+)
