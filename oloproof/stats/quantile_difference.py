@@ -9,6 +9,14 @@ from oloproof.stats.interval import Interval
 from oloproof.stats.quantile import quantile_interval
 
 
+def confidence_for_each_side(confidence: float) -> float:
+    return 1 - one_sided_error(confidence)
+
+
+def difference_of(old: Interval, new: Interval) -> Interval:
+    return Interval(new.lower - old.upper, new.upper - old.lower)
+
+
 def quantile_difference_interval(
     before: Numbers,
     after: Numbers,
@@ -23,7 +31,7 @@ def quantile_difference_interval(
     `missing` more `after` values could be anything. With `planned`, the interval is valid
     whenever either side stops.
     """
-    each = 1 - one_sided_error(confidence)
+    each = confidence_for_each_side(confidence)
     old = quantile_interval(before, quantile, planned=planned, confidence=each)
     new = quantile_interval(after, quantile, missing=missing, planned=planned, confidence=each)
-    return Interval(new.lower - old.upper, new.upper - old.lower)
+    return difference_of(old, new)

@@ -1,0 +1,1 @@
+"""Run, resume, regrade and merge. Every front goes through these calls."""

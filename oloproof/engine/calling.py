@@ -1,0 +1,86 @@
+"""Get the evidence for one case: call the system, or reuse its answer, and grade it."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from oloproof.engine.grading import Grading
+from oloproof.model.errors import MissingEvidenceError
+from oloproof.model.evidence import Attempt, Case, CaseRecord, Execution
+from oloproof.model.run import CacheCounts
+from oloproof.model.values import digest
+from oloproof.privacy.content import scrub_case, scrub_execution
+from oloproof.store.store import Store
+from oloproof.systems.base import System
+
+
+class Caller:
+    def __init__(
+        self, system: System, grading: Grading, store: Store, in_flight: int, reuse: bool
+    ) -> None:
+        self._system, self._grading, self._store, self._reuse = system, grading, store, reuse
+        self._slots = asyncio.Semaphore(in_flight)
+        self._hits = self._misses = self._reusable = 0
+        self._flush_pending = False
+
+    @property
+    def counts(self) -> CacheCounts:
+        grading = self._grading
+        return CacheCounts(self._hits, self._misses, grading.hits, grading.misses, self._reusable)
+
+    async def complete(self, case: Case, record: CaseRecord, replicates: int) -> CaseRecord:
+        if replicates == 1:
+            attempts = [await self._attempt(case, record, 0)]
+        else:
+            async with asyncio.TaskGroup() as group:
+                tasks = [
+                    group.create_task(self._attempt(case, record, i)) for i in range(replicates)
+                ]
+            attempts = [task.result() for task in tasks]
+        return replace(record, case=scrub_case(case), attempts=tuple(attempts))
+
+    def save_soon(self) -> None:
+        """One commit serves every result that arrives in the same turn of the loop."""
+        if not self._flush_pending:
+            self._flush_pending = True
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._store.flush()
+        self._flush_pending = False
+
+    async def _attempt(self, case: Case, record: CaseRecord, replicate: int) -> Attempt:
+        # The id is in the key so that cases with equal inputs never borrow each other's answer.
+        key = digest(self._system.identity, case.id, case.input, case.metadata, replicate)
+        received = stored = self._reusable_execution(key, case, record)
+        if received is None or stored is None:
+            received = await self._call(case, replicate)
+            stored = scrub_execution(received)
+            self._store.put_execution(key, stored)
+            self.save_soon()
+        if received.failure:
+            return Attempt(stored)
+        # Grading sees the answer as it came, or a check for leaks could never fail.
+        return Attempt(stored, await self._grading.grade(case, record, received))
+
+    def _reusable_execution(self, key: str, case: Case, record: CaseRecord) -> Execution | None:
+        if not self._reuse:
+            self._reusable += self._store.has_execution(key)
+            return None
+        stored = self._store.execution(key)
+        if stored is None or (
+            stored.scrubbed and not self._grading.has_all_verdicts(case, record, stored)
+        ):
+            return None
+        self._hits += 1
+        return stored
+
+    async def _call(self, case: Case, replicate: int) -> Execution:
+        async with self._slots:
+            self._misses += 1
+            try:
+                execution = await self._system.call(case, replicate)
+            except MissingEvidenceError as error:
+                return Execution(failure=error.failure)
+        media = [(item.role, item.sha256, item.mime_type) for item in execution.media]
+        return replace(execution, digest=digest(execution.output, media))

@@ -1,0 +1,50 @@
+"""Grade a baseline's stored outputs the way the candidate is graded."""
+
+from oloproof.engine.grading import Grading
+from oloproof.engine.workers import work_through
+from oloproof.model.evidence import Case, CaseRecord, Verdict
+from oloproof.model.run import Run
+from oloproof.suite.suite import Suite
+
+Regraded = dict[str, dict[str, tuple[Verdict, ...]]]
+Job = tuple[Case, CaseRecord, CaseRecord, list[str]]
+
+
+def regrading_jobs(suite: Suite, baseline: Run) -> list[Job]:
+    """The cases whose baseline verdicts came from another evaluator or another reference."""
+    if "raw_outputs" in baseline.withheld:
+        return []
+    graded = [metric for metric in suite.outline.metrics if metric.id == metric.source]
+    old_names = {metric.id: baseline.source_like(metric) for metric in graded}
+    old_cases = {record.id: record for record in baseline.cases}
+    jobs = []
+    for case, new in zip(suite.cases, suite.outline.cases, strict=True):
+        old = old_cases.get(new.id)
+        if old is None or old.input_digest != new.input_digest:
+            continue
+        stale = [
+            name
+            for name, old_name in old_names.items()
+            if name not in new.excluded and not (old_name and old.graded_like(new, old_name))
+        ]
+        if stale and old.attempts and not any(a.execution.scrubbed for a in old.attempts):
+            jobs.append((case, new, old, stale))
+    return jobs
+
+
+async def regrade(jobs: list[Job], grading: Grading, workers: int) -> Regraded:
+    regraded: Regraded = {}
+
+    async def one(job: Job) -> None:
+        case, new, old, criteria = job
+        attempts = [
+            {} if a.execution.failure else await grading.grade(case, new, a.execution, criteria)
+            for a in old.attempts
+        ]
+        regraded[new.id] = {
+            name: tuple(verdicts.get(name, Verdict("missing")) for verdicts in attempts)
+            for name in criteria
+        }
+
+    await work_through(jobs, one, workers)
+    return regraded

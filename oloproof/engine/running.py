@@ -1,0 +1,201 @@
+"""Run a suite against its system, storing each result as it arrives."""
+
+import asyncio
+import os
+import threading
+import uuid
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib import import_module
+
+from msgspec.structs import asdict, replace
+
+from oloproof.engine.calling import Caller
+from oloproof.engine.early_stop import EarlyStop
+from oloproof.engine.grading import Grading
+from oloproof.engine.loop import run_to_end
+from oloproof.engine.regrade import regrade, regrading_jobs
+from oloproof.engine.shards import Shard
+from oloproof.engine.workers import StopWorking, work_through
+from oloproof.evaluators.base import Tools
+from oloproof.gate.changes import suite_changes
+from oloproof.model.errors import RunInterruptedError
+from oloproof.model.observer import Observer
+from oloproof.model.run import LATENCY, Alignment, Run, RunStatus, new_run_id
+from oloproof.store.store import Store, store_folder
+from oloproof.suite.suite import Suite
+from oloproof.systems.base import System, SystemContext
+from oloproof.systems.opening import open_system
+
+_PROCESS_JOB = uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    baseline: Run | None = None
+    reuse: bool = False
+    whole: bool = False
+    """Ignore `early_stopping`, as a baseline must."""
+    shard: Shard | None = None
+    wait_s: float | None = None
+    observer: Observer = field(default_factory=Observer)
+
+
+def run_suite(suite: Suite, options: RunOptions) -> Run:
+    return run_to_end(_run(suite, options))
+
+
+def aligned(run: Run, baseline: Run, suite: Suite, observer: Observer) -> Run:
+    """`run` with the baseline regraded, if `suite` is still the one that it was graded by."""
+    if run.alignment and run.alignment.baseline_id == baseline.id:
+        return run
+    jobs = regrading_jobs(suite, baseline)
+    if not jobs or any(
+        c.subject in ("case", "evaluator") for c in suite_changes(suite.outline, run)
+    ):
+        return run
+
+    async def work() -> Run:
+        async with AsyncExitStack() as cleanup:
+            store = cleanup.enter_context(Store(store_folder(suite.files.root)))
+            grading = await _start_grading(suite, RunOptions(observer=observer), store, cleanup)
+            regraded = await regrade(jobs, grading, _workers(suite))
+        return replace(run, alignment=Alignment(baseline.id, regraded))
+
+    return run_to_end(work())
+
+
+def _workers(suite: Suite) -> int:
+    """More than the system's own limit, so that slow grading does not leave it idle."""
+    return suite.config.concurrency.system + suite.config.concurrency.judge
+
+
+async def _start_grading(
+    suite: Suite, options: RunOptions, store: Store, cleanup: AsyncExitStack
+) -> Grading:
+    tools = Tools(suite.files, options.observer, cleanup, suite.config.concurrency.judge)
+    grading = await Grading.start(suite, tools, store, options.reuse)
+    if options.baseline:
+        grading.seed_from(options.baseline, suite.cases[0].from_table)
+    return grading
+
+
+async def _run(suite: Suite, options: RunOptions) -> Run:
+    async with AsyncExitStack() as cleanup:
+        store = cleanup.enter_context(Store(store_folder(suite.files.root)))
+        grading = await _start_grading(suite, options, store, cleanup)
+        sources = [m.source for m in suite.outline.metrics if not m.graded and m.source != LATENCY]
+        context = SystemContext(
+            name=suite.config.project,
+            files=suite.files,
+            cases=suite.cases,
+            sources=tuple(sorted(set(sources))),
+            observer=options.observer,
+            cleanup=cleanup,
+            wait_s=options.wait_s,
+        )
+        system = await open_system(suite.config.system, context)
+        plan = _plan(suite, options, system)
+        if (baseline := options.baseline) and not options.shard:
+            regraded = await regrade(regrading_jobs(suite, baseline), grading, _workers(suite))
+            plan = replace(plan, alignment=Alignment(baseline.id, regraded))
+            grading.hits = grading.misses = 0
+        caller = Caller(system, grading, store, suite.config.concurrency.system, options.reuse)
+        with store.recording(plan):
+            return await _Progress(suite, options, plan, system, caller, store).run()
+
+
+def _plan(suite: Suite, options: RunOptions, system: System) -> Run:
+    shard = options.shard
+    return Run(
+        **asdict(suite.outline),
+        id=new_run_id(),
+        project=suite.config.project,
+        created_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        status="running",
+        system=system.info,
+        job=os.environ.get("OLOPROOF_JOB") or _PROCESS_JOB,
+        sequential=suite.outline.policy.early_stopping and not (options.whole or shard),
+        shards=(shard.number,) if shard else (),
+        shard_count=shard.total if shard else 0,
+    )
+
+
+class _Progress:
+    """A run from its first call until it is closed in the store, however it ends."""
+
+    def __init__(
+        self,
+        suite: Suite,
+        options: RunOptions,
+        plan: Run,
+        system: System,
+        caller: Caller,
+        store: Store,
+    ) -> None:
+        self._suite, self._options, self._plan = suite, options, plan
+        self._system, self._caller, self._store = system, caller, store
+        self._records = list(plan.cases)
+        self._early = EarlyStop(plan, options.baseline) if plan.sequential else None
+        self._ending: RunStatus = "complete"
+
+    async def run(self) -> Run:
+        shard, observer = self._options.shard or Shard(1, 1), self._options.observer
+        order = self._early.order if self._early else shard.positions(len(self._records))
+        observer.started(len(order))
+        _preload_gate(self._plan)
+        try:
+            await work_through(order, self._complete, _workers(self._suite))
+        except BaseException as error:
+            self._close("interrupted")
+            if not isinstance(error, asyncio.CancelledError):
+                raise
+            done = sum(bool(record.attempts) for record in self._records)
+            raise RunInterruptedError(
+                f"Run {self._plan.id} was interrupted after {done:,} of {len(order):,} cases. "
+                "They are stored: run again with --reuse to call only the rest."
+            ) from None
+        finally:
+            observer.finished()
+        return self._close(self._ending)
+
+    async def _complete(self, position: int) -> None:
+        case, plan = self._suite.cases[position], self._plan
+        record = await self._caller.complete(case, plan.cases[position], plan.replicates)
+        if self._ending == "stopped_early":
+            return
+        self._records[position] = record
+        self._store.put_case(plan.id, position, record)
+        self._caller.save_soon()
+        self._options.observer.advanced()
+        if self._early and (prefix := self._early.settled_prefix(self._records)):
+            self._records, self._ending = prefix, "stopped_early"
+            raise StopWorking
+
+    def _close(self, status: RunStatus) -> Run:
+        counts = self._caller.counts
+        run = replace(
+            self._plan,
+            cases=tuple(self._records),
+            status=status,
+            system=self._system.info,
+            job=None if counts.execution_hits else self._plan.job,
+            outage=self._system.outage,
+            cache=counts,
+        )
+        self._store.close_run(run)
+        return run
+
+
+def _preload_gate(plan: Run) -> None:
+    """Import NumPy and SciPy while the system is answering, unless that would skew its timing."""
+
+    def load() -> None:
+        import_module("oloproof.gate.decide")
+        import_module("oloproof.stats.rate")
+
+    if all(metric.source != LATENCY for metric in plan.metrics):
+        threading.Thread(target=load).start()
+    else:
+        load()

@@ -1,0 +1,73 @@
+"""Split a suite over several machines, and join the pieces."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from oloproof.gate.changes import suite_changes
+from oloproof.model.errors import ConfigError
+from oloproof.model.run import EGRESS_CATEGORIES, CacheCounts, Run, new_run_id
+
+MAX_SHARDS = 256
+
+
+class Shard(NamedTuple):
+    number: int
+    total: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"\s*(\d{1,4})\s*/\s*(\d{1,4})\s*", text)
+        if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:
+            raise ConfigError(
+                f"`{text}` is not a shard. Write I/N, counting from 1, such as 2/4; "
+                f"N is at most {MAX_SHARDS}."
+            )
+        return cls(int(match[1]), int(match[2]))
+
+    def positions(self, cases: int) -> range:
+        return range(self.number - 1, cases, self.total)
+
+
+def merge_runs(pieces: Sequence[Run]) -> Run:
+    """Every piece lists every case, so those of a lost shard are there, as missing."""
+    first, cases = pieces[0], list(pieces[0].cases)
+    seen: set[int] = set()
+    for piece in pieces:
+        _check_belongs(piece, first, seen)
+        seen.update(piece.shards)
+        for position, record in enumerate(piece.cases):
+            if record.attempts:
+                cases[position] = record
+    counts = zip(*(msgspec.structs.astuple(piece.cache) for piece in pieces), strict=True)
+    return replace(
+        first,
+        id=new_run_id(),
+        cases=tuple(cases),
+        status="complete" if all(p.status == "complete" for p in pieces) else "interrupted",
+        job=None,
+        shards=tuple(sorted(seen)),
+        withheld=tuple(c for c in EGRESS_CATEGORIES if any(c in p.withheld for p in pieces)),
+        outage=next((piece.outage for piece in pieces if piece.outage), ""),
+        cache=CacheCounts(*map(sum, counts)),
+    )
+
+
+def _check_belongs(piece: Run, first: Run, seen: set[int]) -> None:
+    def layout(run: Run) -> object:
+        return run.project, run.shard_count, [record.id for record in run.cases]
+
+    if not piece.shard_count:
+        problem = "is a whole run, not a shard"
+    elif layout(piece) != layout(first) or suite_changes(first, piece):
+        problem = f"comes from another suite or split than {first.id}"
+    elif piece.system.version not in (first.system.version, "unknown"):
+        problem = f"tested version `{piece.system.version}`, not `{first.system.version}`"
+    elif seen & set(piece.shards):
+        problem = f"repeats shard {min(seen & set(piece.shards))}"
+    else:
+        return
+    raise ConfigError(f"{piece.id} {problem}. Merge each shard of one `--shard I/N` split once.")

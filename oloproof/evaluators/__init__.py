@@ -1,0 +1,1 @@
+"""Grade one answer to one case. One file a type; `table.py` lists them."""

@@ -1,0 +1,131 @@
+"""What every evaluator type provides."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from oloproof.model.errors import suggest
+from oloproof.model.evidence import Case, Sample, Verdict, failed
+from oloproof.model.files import ProjectFiles
+from oloproof.model.observer import Observer
+from oloproof.model.run import Metric
+from oloproof.model.settings import Name, SettingError, Settings
+from oloproof.model.values import ABSENT, as_json, digest, lookup, paths_in
+from oloproof.privacy.secrets import excerpt, scrub
+
+Grader = Callable[[Sample], Awaitable[Verdict]]
+"""Raises MissingEvidenceError when it cannot grade, and an OloproofError to stop the run."""
+
+
+@dataclass(frozen=True)
+class Tools:
+    """What a run lends its evaluators."""
+
+    files: ProjectFiles
+    observer: Observer
+    cleanup: AsyncExitStack
+    judge_concurrency: int
+    shared: dict[str, Any] = field(default_factory=dict)
+    """For state that several evaluators of one run use together."""
+
+
+class Evaluator(Settings):
+    """An evaluator's settings, and the grader they describe."""
+
+    type: str
+    criterion: Name = Field(description="Names the metric.")
+
+    self_contained: ClassVar[bool] = True
+    """Its version covers all that a verdict depends on, so a stored verdict is always good."""
+    operational_keys: ClassVar[frozenset[str]] = frozenset()
+    """Settings that cannot change a verdict, such as a timeout."""
+
+    def definition(self, files: ProjectFiles) -> dict[str, Any]:
+        """All that decides a verdict. Subclasses add the contents of the files they name."""
+        left_out = {"criterion", *self.operational_keys}
+        given = self.model_dump(mode="json", by_alias=True, exclude=left_out, exclude_defaults=True)
+        return {"type": self.type, **given}
+
+    def metric(self, files: ProjectFiles) -> Metric:
+        definition = self.definition(files)
+        return Metric(self.criterion, "rate", self.criterion, digest(definition), scrub(definition))
+
+    def applies_to(self, case: Case) -> bool:
+        """False excludes the case: it has no reference for this evaluator."""
+        return True
+
+    def case_files(self, case: Case) -> Sequence[str]:
+        """Files that belong to the case's reference, so that editing one edits the case."""
+        return ()
+
+    def check_cases(self, cases: Sequence[Case], files: ProjectFiles) -> None:
+        """Raise SettingError if this evaluator cannot work on the dataset."""
+
+    async def start(self, tools: Tools) -> Grader:
+        raise NotImplementedError
+
+
+class FieldEvaluator(Evaluator):
+    """Grades one field of the output, at once and without I/O."""
+
+    field: str | None = Field(None, description="Dotted path in the output; null for all of it.")
+
+    def checker(self, files: ProjectFiles) -> Callable[[Any, Sample], Verdict]:
+        raise NotImplementedError
+
+    async def start(self, tools: Tools) -> Grader:
+        check, path = self.checker(tools.files), self.field
+
+        async def grade(sample: Sample) -> Verdict:
+            value = lookup(sample.output, path)
+            return self.absent() if value is ABSENT else check(value, sample)
+
+        return grade
+
+    def absent(self) -> Verdict:
+        return failed(f"the output has no `{self.field}`")
+
+
+class ReferenceEvaluator(FieldEvaluator):
+    """Grades a field against the case's reference."""
+
+    expected_field: str | None = Field(None, description="Path in `expected`; default: `field`.")
+
+    @property
+    def reference_path(self) -> str | None:
+        return self.expected_field if "expected_field" in self.model_fields_set else self.field
+
+    def definition(self, files: ProjectFiles) -> dict[str, Any]:
+        definition = super().definition(files)
+        definition.pop("expected_field", None)
+        if self.reference_path != self.field:
+            definition["expected_field"] = self.reference_path
+        return definition
+
+    def applies_to(self, case: Case) -> bool:
+        return lookup(case.expected, self.reference_path) is not ABSENT
+
+    def check_cases(self, cases: Sequence[Case], files: ProjectFiles) -> None:
+        if not any(map(self.applies_to, cases)):
+            key = "expected_field" if self.expected_field else "field"
+            raise no_reference_error(cases, self.reference_path, key)
+
+
+def no_reference_error(cases: Sequence[Case], path: str | None, key: str) -> SettingError:
+    if all(case.expected is ABSENT for case in cases):
+        return SettingError("no case has `expected`. Add references to the dataset.", key)
+    known = dict.fromkeys(found for case in cases[:1000] for found in paths_in(case.expected))
+    remedy = (
+        suggest(path or "", known, "keys under `expected`")
+        if known
+        else "To compare with the whole of `expected`, set `expected_field: null`."
+    )
+    return SettingError(f"no case has `expected.{path}`. {remedy}", key)
+
+
+def shown(value: Any) -> str:
+    """A value as a reason quotes it."""
+    return excerpt(as_json(value), 200)

@@ -1,0 +1,80 @@
+"""`python`: a check or a bounded score written by the user."""
+
+from typing import Any, Literal, Self
+
+from msgspec.structs import replace
+from pydantic import Field, model_validator
+
+from oloproof.evaluators.base import Evaluator, Grader, Tools, shown
+from oloproof.model.errors import ConfigError, MissingEvidenceError
+from oloproof.model.evidence import Sample, Verdict
+from oloproof.model.files import ProjectFiles
+from oloproof.model.run import Metric
+from oloproof.model.settings import Seconds, SettingError
+from oloproof.model.values import is_number
+from oloproof.privacy.secrets import excerpt
+from oloproof.usercode.declarations import declaration_of
+from oloproof.usercode.functions import answer_of, open_function
+from oloproof.usercode.invoke import Question
+from oloproof.usercode.settings import CallableSetting, code_digest, name_of
+
+
+class PythonEvaluator(Evaluator):
+    type: Literal["python"]
+    callable: CallableSetting = Field(description="module:function, beside the config.")
+    score_range: tuple[float, float] | None = Field(None, description="[low, high] of a score.")
+    timeout_s: Seconds = 60
+
+    # The function may read files or services that no digest covers.
+    self_contained = False
+    operational_keys = frozenset({"timeout_s", "callable"})
+
+    @model_validator(mode="after")
+    def _range_is_ordered(self) -> Self:
+        if self.score_range and self.score_range[0] >= self.score_range[1]:
+            raise SettingError("write it as [low, high], with low below high.", "score_range")
+        return self
+
+    def definition(self, files: ProjectFiles) -> dict[str, Any]:
+        code = [code_digest(self.callable, files), declaration_of(self.callable).version]
+        return {**super().definition(files), "callable": name_of(self.callable), "code": code}
+
+    def metric(self, files: ProjectFiles) -> Metric:
+        metric = super().metric(files)
+        if not self.score_range:
+            return metric
+        return replace(metric, kind="score", low=self.score_range[0], high=self.score_range[1])
+
+    async def start(self, tools: Tools) -> Grader:
+        function = await tools.cleanup.enter_async_context(
+            open_function(self.callable, tools.files.root, self.timeout_s, tools.observer.printed)
+        )
+        declared = function.loaded.declaration.score_range
+        if declared and declared != self.score_range:
+            raise ConfigError(
+                f"`{name_of(self.callable)}` declares a score. Set `score_range: "
+                f"{list(declared)}` on the evaluator `{self.criterion}` in the config."
+            )
+
+        async def grade(sample: Sample) -> Verdict:
+            return self._verdict((await answer_of(function, Question(sample=sample))).value)
+
+        return grade
+
+    def _verdict(self, returned: Any) -> Verdict:
+        value, reason = returned, ""
+        if isinstance(returned, list) and len(returned) == 2:
+            value, reason = returned[0], excerpt(str(returned[1] or ""), 2000)
+        if not self.score_range:
+            if isinstance(value, bool):
+                return Verdict("passed" if value else "failed", reason=reason)
+            wanted = "True or False (a score needs `score_range`)"
+        else:
+            low, high = self.score_range
+            if (is_number(value) or (isinstance(value, bool) and (low, high) == (0, 1))) and (
+                low <= value <= high
+            ):
+                return Verdict("scored", score=float(value), reason=reason)
+            wanted = f"a number from {low:g} to {high:g}"
+        summary = f"the evaluator must return {wanted}"
+        raise MissingEvidenceError("VerdictError", summary, f"it returned {shown(returned)}")

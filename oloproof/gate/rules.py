@@ -1,0 +1,74 @@
+"""Decide one rule."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from oloproof.gate.kinds import RULE_KINDS
+from oloproof.gate.measuring import Measured, Measurer
+from oloproof.gate.outlook import outlook
+from oloproof.model.policy import Rule, State
+from oloproof.model.result import Decision, Difference, Effect
+
+_UNDECIDED: State = "INSUFFICIENT_EVIDENCE"
+
+
+def decide_rule(rule: Rule, measurer: Measurer, with_outlook: bool = True) -> Decision:
+    decision = _obstacle(rule, measurer) or _weigh(rule, measurer, with_outlook)
+    if rule.requires_manual_review and decision.effect != "block":
+        effect = _effect(rule, "MANUAL_REVIEW")
+        return replace(
+            decision, state="MANUAL_REVIEW", reason="policy_requires_review", effect=effect
+        )
+    return decision
+
+
+def _effect(rule: Rule, state: State) -> Effect:
+    return "block" if state in rule.block_on else "warn" if state in rule.warn_on else "allow"
+
+
+def _obstacle(rule: Rule, measurer: Measurer) -> Decision | None:
+    """A reason why a comparison cannot be weighed at all."""
+    if not RULE_KINDS[rule.kind].compares:
+        return None
+    if measurer.table.baseline is None:
+        return Decision(rule, _UNDECIDED, "no_baseline", "block")
+    if not measurer.level(rule.metric, rule.scope, rule.inference).bounds.observed:
+        return Decision(rule, _UNDECIDED, "no_observations", "block")
+    if not measurer.comparable(rule.metric, rule.scope):
+        return Decision(rule, "MANUAL_REVIEW", "baseline_not_regradable", "block")
+    if not measurer.timed_alike(rule.metric):
+        return Decision(rule, _UNDECIDED, "latency_not_comparable", _effect(rule, _UNDECIDED))
+    return None
+
+
+def _weigh(rule: Rule, measurer: Measurer, with_outlook: bool) -> Decision:
+    kind = RULE_KINDS[rule.kind]
+    measure = measurer.difference if kind.compares else measurer.level
+    measured: Measured[Any] = measure(rule.metric, rule.scope, rule.inference)
+    bounds, count = measured.bounds, None
+    if bounds.estimate is None:
+        return Decision(rule, _UNDECIDED, "no_observations", "block", bounds)
+    if kind.counts:
+        count, possible = measurer.failures(rule.metric, rule.scope, kind.compares)
+        state, reason = kind.decide(rule, count, possible)
+    else:
+        state, reason = kind.decide(rule, bounds.lower, bounds.upper)
+    decision = Decision(rule, state, reason, _effect(rule, state), bounds, count)
+    # A count rule's own reason already says that missing cases are what blocks it.
+    said = decision.effect == "block" and (kind.counts or state == "FAIL")
+    if not said and _too_many_missing(decision, measured):
+        return replace(decision, state=_UNDECIDED, reason="too_many_missing", effect="block")
+    if state == _UNDECIDED and with_outlook and not kind.counts:
+        ahead = outlook(rule, bounds.estimate, measured.cases, measured.at_scale)
+        return replace(decision, outlook=ahead)
+    return decision
+
+
+def _too_many_missing(decision: Decision, measured: Measured[Any]) -> bool:
+    bounds, allowed = measured.bounds, decision.rule.max_missing_fraction + 1e-12
+    if isinstance(bounds, Difference):
+        lost = bounds.baseline_missing
+        if lost / (lost + measured.cases) > allowed:
+            return True
+    return decision.state == _UNDECIDED and bounds.missing / measured.cases > allowed

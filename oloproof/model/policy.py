@@ -1,0 +1,54 @@
+"""Release rules, with each file's defaults already applied."""
+
+from typing import Literal
+
+from oloproof.model.record import Record
+
+State = Literal["PASS", "FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW"]
+DifferenceMethod = Literal["exact_paired_difference@1", "bounded_paired_difference@1"]
+
+UNPASSED_STATES: tuple[State, ...] = ("FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW")
+
+
+class Inference(Record, frozen=True):
+    """How an interval is drawn."""
+
+    confidence: float = 0.95
+    difference_method: DifferenceMethod = "exact_paired_difference@1"
+
+
+class Rule(Record, frozen=True):
+    id: str
+    metric: str
+    kind: str = "interval_threshold"
+    min: float | None = None
+    max: float | None = None
+    margin: float | None = None
+    direction: Literal["min", "max"] | None = None
+    max_failures: int | None = None
+    max_regressions: int | None = None
+    scope: tuple[str, str] | None = None
+    """A metadata key and the value that selects the slice."""
+    max_missing_fraction: float = 0.05
+    requires_manual_review: bool = False
+    block_on: tuple[State, ...] = UNPASSED_STATES
+    warn_on: tuple[State, ...] = UNPASSED_STATES
+    inference: Inference = Inference()
+    place: str = ""
+    """File and line, for messages."""
+
+    @property
+    def lower_is_better(self) -> bool:
+        return self.direction == "max" or self.max is not None
+
+
+class Policy(Record, frozen=True):
+    rules: tuple[Rule, ...] = ()
+    early_stopping: bool = False
+    files: tuple[str, ...] = ()
+    """Relative to the suite's folder."""
+
+    def inference_for(self, metric: str) -> Inference:
+        """A metric is shown the way its first rule decides it."""
+        rules = [rule for rule in self.rules if rule.metric == metric] or self.rules
+        return rules[0].inference if rules else Inference()

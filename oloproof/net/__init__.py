@@ -1,0 +1,1 @@
+"""The one HTTP client: deadlines, retries, pacing and size caps."""

@@ -1,0 +1,1 @@
+"""Keep secrets out of everything, and case content within `egress`."""

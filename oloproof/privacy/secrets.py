@@ -1,0 +1,92 @@
+"""The secrets this process knows, and their removal from text.
+
+The list is process-wide, like the secrets themselves: whatever prints or stores
+text can scrub it without having been handed anything.
+"""
+
+import json
+import os
+import re
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+import msgspec
+
+MASK = "[redacted]"
+MIN_GUESSED_LENGTH = 6
+"""A shorter value under a secret-sounding name is more likely a flag such as `true`."""
+
+_SECRET_NAME = re.compile(
+    r"(?:^|[-_.])(?:(?:api|access|auth)?(?:token|key)|secrets?|pass(?:word|wd|phrase)?|creds?"
+    r"|credentials?|auth|authorization|cookie|sig|signature|bypass|pat|dsn|jwt)"
+    r"(?:[-_.](?!(?:file|path|dir|url|sock|env|id|name)$)|\d*$)",
+    re.IGNORECASE,
+)
+_CREDENTIAL_SHAPES = re.compile(
+    r"(?<=://)[^/\s@]{1,500}(?=@)"
+    r"|(?<=Bearer )(?!tokens?\b)[\w.~+/=-]{6,}"
+    r"|(?P<name>[?&][\w.-]{0,40}(?:token|key|secret|password|sig|signature|auth)=)[^&\s'\"]+",
+    re.IGNORECASE,
+)
+
+_spellings: list[str] = []
+_encoded_spellings: list[bytes] = []
+
+
+def sounds_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def register(secret: str) -> None:
+    """Hide `secret` from now on, also where a URL or JSON has escaped it."""
+    secret = secret.strip()
+    if len(secret) < 3 or secret in _spellings:
+        return
+    escaped = json.dumps(secret)[1:-1]
+    forms = {secret, escaped, escaped.replace("/", r"\/")}
+    raw = os.fsencode(secret)
+    forms |= {quote(raw), quote(raw, safe=""), quote_plus(raw)}
+    # Longest first, so that a secret containing another leaves no remainder.
+    _spellings[:] = sorted(forms.union(_spellings), key=len, reverse=True)
+    _encoded_spellings[:] = [
+        os.fsencode(json.dumps(form, ensure_ascii=False)[1:-1]) for form in _spellings
+    ]
+
+
+def register_environment() -> None:
+    """User code reads its tokens from the environment, and may let them slip."""
+    for name, value in os.environ.items():
+        if sounds_secret(name) and len(value) >= MIN_GUESSED_LENGTH:
+            register(value)
+
+
+def holds_secret(value: Any) -> bool:
+    if not _spellings:
+        return False
+    encoded = msgspec.json.encode(value)
+    return any(form in encoded for form in _encoded_spellings)
+
+
+def scrub(value: Any) -> Any:
+    """A copy of a JSON value with every known secret masked."""
+    if isinstance(value, str):
+        for form in _spellings:
+            value = value.replace(form, MASK)
+        return value
+    if isinstance(value, dict):
+        return {scrub(key): scrub(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return [scrub(child) for child in value]
+    return value
+
+
+def scrub_message(text: str) -> str:
+    """Error text also loses whatever is shaped like a credential, known or not."""
+    return _CREDENTIAL_SHAPES.sub(lambda match: (match["name"] or "") + MASK, scrub(text))
+
+
+def excerpt(text: str, limit: int = 300) -> str:
+    """The start of `text` on one line. Scrubbed first: a cut secret could not be found."""
+    line = " ".join(scrub_message(scrub(text)[: limit * 20]).split())
+    line = line.encode(errors="backslashreplace").decode()
+    return line if len(line) <= limit else line[: limit - 1] + "…"

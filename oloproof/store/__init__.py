@@ -1,0 +1,1 @@
+"""The SQLite store with its two caches, and the portable run file."""

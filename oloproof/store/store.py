@@ -1,0 +1,185 @@
+"""Runs and cached evidence, kept beside the suite."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import msgspec
+from filelock import FileLock, Timeout
+from msgspec.structs import replace
+
+from oloproof.model.errors import ConfigError
+from oloproof.model.evidence import CaseRecord, Execution, Verdict
+from oloproof.model.run import Run
+from oloproof.store.database import connect
+
+_encode = msgspec.json.Encoder().encode
+_decode_header = msgspec.json.Decoder(Run).decode
+_decode_case = msgspec.json.Decoder(CaseRecord).decode
+_decode_plan = msgspec.json.Decoder(list[CaseRecord]).decode
+_decode_execution = msgspec.json.Decoder(Execution).decode
+_decode_verdicts = msgspec.json.Decoder(dict[str, Verdict]).decode
+
+_RUN_NUMBER = "(SELECT number FROM runs WHERE id = ?)"
+_PUT_CASE = f"INSERT OR REPLACE INTO cases VALUES ({_RUN_NUMBER}, ?, ?, ?, ?)"
+_PUT_UNCALLED_CASE = _PUT_CASE.replace("REPLACE", "IGNORE")
+
+
+class RunListing(NamedTuple):
+    header: Run
+    """The run without its cases."""
+    states: dict[str, int]
+    """How many cases passed, failed and are missing."""
+
+
+def store_folder(project: Path) -> Path:
+    return Path(os.environ.get("OLOPROOF_STORE") or project / ".oloproof")
+
+
+class Store:
+    """Writes are queued until `flush`, so that no lock is held while a run waits."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._database = connect(folder)
+        self._queued: list[tuple[str, tuple[Any, ...]]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.flush()
+        self._database.close()
+
+    def flush(self) -> None:
+        queued, self._queued = self._queued, []
+        with self._database:
+            for statement, values in queued:
+                self._database.execute(statement, values)
+
+    def execution(self, key: str) -> Execution | None:
+        row = self._one("SELECT execution FROM executions WHERE key = ?", key)
+        return _decode_execution(row[0]) if row else None
+
+    def has_execution(self, key: str) -> bool:
+        return self._one("SELECT 1 FROM executions WHERE key = ?", key) is not None
+
+    def put_execution(self, key: str, execution: Execution) -> None:
+        """A failure evicts the older output, which no longer speaks for this version."""
+        if execution.failure:
+            self._queued.append(("DELETE FROM executions WHERE key = ?", (key,)))
+        else:
+            statement = "INSERT OR REPLACE INTO executions VALUES (?, ?)"
+            self._queued.append((statement, (key, _encode(execution))))
+
+    def judgments(self, key: str) -> dict[str, Verdict]:
+        """The verdicts on one answer to one case, by evaluator version."""
+        row = self._one("SELECT verdicts FROM judgments WHERE key = ?", key)
+        return _decode_verdicts(row[0]) if row else {}
+
+    def put_judgments(self, key: str, verdicts: dict[str, Verdict]) -> None:
+        statement = "INSERT OR REPLACE INTO judgments VALUES (?, ?)"
+        self._queued.append((statement, (key, _encode(verdicts))))
+
+    @contextmanager
+    def recording(self, plan: Run) -> Iterator[None]:
+        """Open a run. The lock dies with the process, which is how a killed run is noticed."""
+        with self._lock(plan.id):
+            with self._database:
+                self._database.execute(
+                    "INSERT INTO runs (id, header, plan) VALUES (?, ?, ?)",
+                    (plan.id, _encode(replace(plan, cases=())), _encode(plan.cases)),
+                )
+            yield
+        Path(self._lock(plan.id).lock_file).unlink(missing_ok=True)
+
+    def put_case(self, run_id: str, position: int, record: CaseRecord) -> None:
+        self._queued.append((_PUT_CASE, _case_row(run_id, position, record)))
+
+    def close_run(self, run: Run) -> None:
+        """Record how the run ended, and the cases that it does not count as called."""
+        for position, record in enumerate(run.cases):
+            if not record.attempts:
+                self.put_case(run.id, position, record)
+        self._close(run)
+
+    def add_run(self, run: Run) -> None:
+        """Take in a finished run from elsewhere, replacing an earlier copy of it."""
+        self._queued += [
+            ("INSERT OR IGNORE INTO runs (id, header) VALUES (?, '')", (run.id,)),
+            (f"DELETE FROM cases WHERE run = {_RUN_NUMBER}", (run.id,)),
+        ]
+        for position, record in enumerate(run.cases):
+            self.put_case(run.id, position, record)
+        self._close(run)
+
+    def listings(self, limit: int = -1) -> list[RunListing]:
+        """Newest first."""
+        query = "SELECT id FROM runs ORDER BY id DESC LIMIT ?"
+        ids = [run_id for (run_id,) in self._database.execute(query, (limit,))]
+        return [RunListing(self.header(run_id), self.case_states(run_id)) for run_id in ids]
+
+    def case_states(self, run_id: str) -> dict[str, int]:
+        query = f"SELECT state, count(*) FROM cases WHERE run = {_RUN_NUMBER} GROUP BY state"
+        return dict(self._database.execute(query, (run_id,)).fetchall())
+
+    def resolve(self, reference: str) -> str:
+        """The id meant by an id, a unique prefix or `latest`."""
+        prefix = "" if reference == "latest" else "run_" + reference.upper().removeprefix("RUN_")
+        query = "SELECT id FROM runs WHERE substr(id, 1, ?) = ? ORDER BY id DESC LIMIT 2"
+        ids: list[str] = [row[0] for row in self._database.execute(query, (len(prefix), prefix))]
+        if not ids:
+            raise ConfigError(
+                f"No run or run file matches `{reference}` (store: {self._folder}). "
+                "`oloproof runs` lists the runs."
+            )
+        if prefix and len(ids) > 1:
+            raise ConfigError(f"`{reference}` matches {ids[0]} and {ids[1]}. Type more of the id.")
+        return ids[0]
+
+    def header(self, run_id: str) -> Run:
+        """The run without its cases."""
+        header = _decode_header(self._one("SELECT header FROM runs WHERE id = ?", run_id)[0])
+        return self._settle(header) if header.status == "running" else header
+
+    def load(self, run_id: str) -> Run:
+        header = self.header(run_id)
+        if header.status == "running":
+            raise ConfigError(f"{run_id} is still running. Wait for it, or name another run.")
+        query = f"SELECT record FROM cases WHERE run = {_RUN_NUMBER} ORDER BY position"
+        rows = self._database.execute(query, (run_id,))
+        return replace(header, cases=tuple(_decode_case(record) for (record,) in rows))
+
+    def _settle(self, header: Run) -> Run:
+        """Close a run whose process has died."""
+        try:
+            with self._lock(header.id).acquire(blocking=False):
+                (plan,) = self._one("SELECT plan FROM runs WHERE id = ?", header.id)
+                if plan is not None:
+                    self._queue_uncalled(header.id, _decode_plan(plan))
+                    self._close(replace(header, status="interrupted"))
+        except Timeout:
+            return header
+        return self.header(header.id)
+
+    def _queue_uncalled(self, run_id: str, plan: Iterable[CaseRecord]) -> None:
+        for position, record in enumerate(plan):
+            self._queued.append((_PUT_UNCALLED_CASE, _case_row(run_id, position, record)))
+
+    def _close(self, run: Run) -> None:
+        header = _encode(replace(run, cases=()))
+        statement = "UPDATE runs SET header = ?, plan = NULL WHERE id = ?"
+        self._queued.append((statement, (header, run.id)))
+        self.flush()
+
+    def _lock(self, run_id: str) -> FileLock:
+        return FileLock(self._folder / f"{run_id}.lock")
+
+    def _one(self, query: str, value: str) -> Any:
+        return self._database.execute(query, (value,)).fetchone()
+
+
+def _case_row(run_id: str, position: int, record: CaseRecord) -> tuple[Any, ...]:
+    return run_id, position, record.id, record.state, _encode(record)

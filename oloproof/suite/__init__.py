@@ -1,0 +1,1 @@
+"""Read and check the config, the policies and the dataset."""

@@ -1,0 +1,70 @@
+"""The keys of `oloproof.yaml`."""
+
+import codecs
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from oloproof.model.run import Egress
+from oloproof.model.settings import Lower, Name, OneOrMany, SettingError, Settings
+from oloproof.systems.settings import SystemSettings
+
+FormatVersion = Annotated[
+    Literal[1], BeforeValidator(lambda value: 1 if value in ("1", "1.0", 1.0) else value)
+]
+
+
+def slice_key(name: str) -> str:
+    return name.removeprefix("metadata.")
+
+
+class Concurrency(Settings):
+    system: int = Field(8, ge=1, le=1000, description="Calls to the system in flight.")
+    judge: int = Field(4, ge=1, le=1000, description="Calls to judges in flight.")
+
+
+class DerivedMetric(Settings):
+    id: Name
+    type: Annotated[Literal["quantile", "mean"], Lower]
+    source: Name = Field(description="latency_ms, a score's criterion, output.PATH or reply.PATH.")
+    quantile: float | None = None
+    range: tuple[float, float] | None = Field(None, description="[low, high], for a mean.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        wanted, other = ("quantile", "range") if self.type == "quantile" else ("range", "quantile")
+        if getattr(self, wanted) is None or getattr(self, other) is not None:
+            raise SettingError(f"a {self.type} needs `{wanted}`, and takes no `{other}`.")
+        if self.quantile is not None and not 0 < self.quantile < 1:
+            raise SettingError("write a fraction between 0 and 1, such as 0.95.", "quantile")
+        if self.range and self.range[0] >= self.range[1]:
+            raise SettingError("write it as [low, high], with low below high.", "range")
+        return self
+
+
+class Config(Settings):
+    version: FormatVersion = 1
+    project: Name
+    dataset: str = Field(description="A JSONL, JSON, CSV or TSV file.")
+    dataset_encoding: str = Field("utf-8", description="For a legacy file, such as cp1252.")
+    system: SystemSettings
+    evaluators: Annotated[list[dict[str, Any]], OneOrMany] = Field(min_length=1)
+    metrics: Annotated[list[DerivedMetric], OneOrMany] = []
+    concurrency: Concurrency = Field(default_factory=Concurrency)
+    reuse: bool = Field(False, description="Use stored outputs instead of calling again.")
+    replicates: int = Field(1, ge=1, le=100, description="Calls per case.")
+    slices: Annotated[list[str], OneOrMany] = Field(
+        [], description="metadata.KEY to break down by."
+    )
+    egress: list[Annotated[Egress, Lower]] | None = Field(
+        None, description="The content that may leave the machine."
+    )
+
+    @field_validator("dataset_encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(codecs.lookup(name).name)
+        except LookupError:
+            raise ValueError("unknown encoding. Try cp1252, cp932, gbk or utf-16-le.") from None
+        return name

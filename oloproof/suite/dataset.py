@@ -1,0 +1,109 @@
+"""Read a dataset into cases."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from oloproof.model.errors import ConfigError, suggest
+from oloproof.model.evidence import Case
+from oloproof.model.files import MB, ProjectFiles
+from oloproof.model.values import ABSENT, MAX_NESTING, digest, is_number, nested_too_deeply
+from oloproof.suite.json_rows import json_rows
+
+MAX_DATASET_BYTES = 512 * MB
+MAX_CASES = 1_000_000
+MAX_ID_LENGTH = 1000
+ROW_KEYS = ("id", "input", "expected", "metadata", "group_id")
+_ROW_KEYS = frozenset(ROW_KEYS)
+
+
+def load_dataset(files: ProjectFiles, name: str, encoding: str = "utf-8") -> tuple[Case, ...]:
+    label, suffix = files.label(name), Path(name).suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods", ".numbers", ".parquet"):
+        raise ConfigError(f"{label}: this format is not read. Export it as CSV (UTF-8) or JSONL.")
+    remedy = "Save it as UTF-8, or name its encoding with `dataset_encoding`, such as cp1252."
+    text = files.read_text(name, MAX_DATASET_BYTES, encoding, remedy)
+    if suffix in (".csv", ".tsv", ".tab") or (suffix == ".txt" and text.lstrip()[:1] not in "[{"):
+        from oloproof.suite.table_cases import table_case_rows
+
+        return build_cases(table_case_rows(text, label), label, from_table=True)
+    return build_cases(json_rows(text, label), label)
+
+
+def build_cases(
+    rows: Iterable[tuple[int, Any]], name: str, from_table: bool = False
+) -> tuple[Case, ...]:
+    """`rows` come with the line, or the position, that names them in errors."""
+    cases: list[Case] = []
+    first_lines: dict[str, int] = {}
+    repeats: Counter[str] = Counter()
+    for line, row in rows:
+        try:
+            case = _build_case(row, repeats, from_table)
+        except ValueError as error:
+            raise ConfigError(f"{name}:{line}: {error}") from None
+        if case.id in first_lines:
+            raise ConfigError(
+                f"{name}:{line}: the id `{case.id}` is already used at line "
+                f"{first_lines[case.id]}. Give each case its own id."
+            )
+        if len(cases) == MAX_CASES:
+            raise ConfigError(f"{name}:{line}: more than {MAX_CASES:,} cases. Split the suite.")
+        first_lines[case.id] = line
+        cases.append(case)
+    if not cases:
+        raise ConfigError(f'{name}: there are no cases. Add one, such as {{"input": "Hello"}}.')
+    return tuple(cases)
+
+
+def _build_case(row: Any, repeats: Counter[str], from_table: bool) -> Case:
+    _check_row(row)
+    case_id = _label(row, "id")
+    if case_id is None:
+        # From the content, so that reordering the file does not change who is who.
+        stem = "case-" + digest(row["input"])[:10]
+        repeats[stem] += 1
+        case_id = stem if repeats[stem] == 1 else f"{stem}-{repeats[stem]}"
+    return Case(
+        id=case_id,
+        input=row["input"],
+        expected=row.get("expected", ABSENT),
+        metadata=row.get("metadata") or {},
+        group_id=_label(row, "group_id"),
+        from_table=from_table,
+    )
+
+
+def _check_row(row: Any) -> None:
+    if not isinstance(row, dict):
+        raise ValueError('a case must be an object, such as {"input": "Hello"}.')
+    if not row.keys() <= _ROW_KEYS:
+        key = str(next(key for key in row if key not in _ROW_KEYS))[:100]
+        raise ValueError(
+            f"unknown key `{key}`. {suggest(key, ROW_KEYS)} Anything else belongs under "
+            f"`metadata` (in a table, a column `metadata.{key}`)."
+        )
+    if "input" not in row:
+        raise ValueError("this case has no `input`. Add it.")
+    if not isinstance(row.get("metadata") or {}, dict):
+        raise ValueError('`metadata` must be an object, such as {"language": "ja"}.')
+    try:
+        encoded = msgspec.json.encode(row)
+    except (UnicodeEncodeError, TypeError, RecursionError) as error:
+        raise ValueError(f"this case cannot be stored as JSON ({error}). Fix the value.") from None
+    if encoded.count(b"[") + encoded.count(b"{") > MAX_NESTING and nested_too_deeply(row):
+        raise ValueError(f"nested more than {MAX_NESTING} deep. Flatten it.")
+
+
+def _label(row: dict[str, Any], key: str) -> str | None:
+    value = row.get(key)
+    if value is None:
+        return None
+    if not (isinstance(value, str) or is_number(value)) or len(str(value)) > MAX_ID_LENGTH:
+        raise ValueError(
+            f"`{key}` must be a number, or text of at most {MAX_ID_LENGTH} characters."
+        )
+    return str(value).strip() or None

@@ -1,0 +1,45 @@
+"""A system that is a Python function."""
+
+from typing import Self
+
+from oloproof.model.evidence import Case, Execution
+from oloproof.model.run import LATENCY, SystemInfo
+from oloproof.model.values import digest
+from oloproof.systems.base import System, SystemContext, read_measures
+from oloproof.systems.settings import SystemSettings
+from oloproof.usercode.declarations import CurrentCase
+from oloproof.usercode.functions import UserFunction, answer_of, open_function
+from oloproof.usercode.invoke import Question
+from oloproof.usercode.settings import code_digest, name_of
+
+
+class FunctionSystem(System):
+    def __init__(
+        self, settings: SystemSettings, context: SystemContext, function: UserFunction
+    ) -> None:
+        self._function, self._context = function, context
+        declared = function.loaded.declaration
+        source = digest(
+            code_digest(settings.callable, context.files), function.loaded.source_digest
+        )
+        self.info = SystemInfo(
+            name=settings.name or declared.name or context.name,
+            version=settings.version or declared.version or f"source-{source[:8]}",
+            target=name_of(settings.callable),
+        )
+        self.identity = digest(self.info, source, context.sources)
+
+    @classmethod
+    async def open(cls, settings: SystemSettings, context: SystemContext) -> Self:
+        opening = open_function(
+            settings.callable, context.files.root, settings.timeout_s, context.observer.printed
+        )
+        return cls(settings, context, await context.cleanup.enter_async_context(opening))
+
+    async def call(self, case: Case, replicate: int) -> Execution:
+        question = Question(case=CurrentCase(case.id, case.input, case.metadata, replicate))
+        answer = await answer_of(self._function, question)
+        measures = read_measures(self._context.sources, output=answer.value, reply=answer.value)
+        return Execution(
+            answer.value, media=answer.media, measures={LATENCY: answer.latency_ms, **measures}
+        )

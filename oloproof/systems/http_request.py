@@ -1,0 +1,190 @@
+"""Turn `system.http` and a case into a request."""
+
+import base64
+import os
+import re
+from typing import Any
+from urllib.parse import quote, urlsplit, urlunsplit
+
+import httpx
+import msgspec
+
+from oloproof.model.errors import ConfigError
+from oloproof.model.evidence import Case
+from oloproof.model.values import as_text, digest
+from oloproof.privacy import secrets
+from oloproof.systems.settings import HttpSettings
+from oloproof.systems.template import fill, fill_text, placeholders
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_MIN_OPAQUE_LENGTH = 8
+"""From this length any substituted value is taken for a secret, whatever its name."""
+
+
+def redirect_url(suite_url: str, override: str) -> str:
+    """A bare origin keeps the suite's path and query."""
+    target = urlsplit(override.strip())
+    if target.path not in ("", "/"):
+        return override.strip()
+    if suite_url.startswith("${"):
+        # The variable stands for the origin being replaced, so it need not be set.
+        variable = _VARIABLE.match(suite_url)
+        assert variable
+        suite_url = os.environ.get(variable[1], "http://origin") + suite_url[variable.end() :]
+    suite = urlsplit(suite_url)
+    query = "&".join(filter(None, [suite.query, target.query]))
+    return urlunsplit((target.scheme, target.netloc, suite.path, query, ""))
+
+
+def _expand(text: str, where: str, key: str = "") -> str:
+    def value_of(match: re.Match[str]) -> str:
+        value = os.environ.get(match[1], "").strip()
+        if not value:
+            raise ConfigError(
+                f"system.http.{where} uses ${{{match[1]}}}, which is unset or empty. Set it in "
+                "the environment; in a workflow, under the step's `env:`."
+            )
+        is_origin = where == "url" and (
+            match.start() == 0 or "/" not in text[: match.start()].partition("://")[2]
+        )
+        named = secrets.sounds_secret(match[1]) or secrets.sounds_secret(key)
+        if named or (len(value) >= _MIN_OPAQUE_LENGTH and not is_origin):
+            secrets.register(value)
+        return value
+
+    expanded = _VARIABLE.sub(value_of, text)
+    if secrets.sounds_secret(key) and not any(placeholders(expanded)):
+        secrets.register(expanded.rpartition(" ")[2])
+    return expanded
+
+
+def _parse_url(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    secrets.register(url.password or url.username)
+    for name, value in url.params.multi_items():
+        if secrets.sounds_secret(name) and not any(placeholders(value)):
+            secrets.register(value)
+    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        raise ConfigError(
+            f"The system's URL `{secrets.excerpt(text)}` is not valid. Write it in full, "
+            "starting with http:// or https://."
+        )
+    return url
+
+
+class RequestBuilder:
+    def __init__(self, settings: HttpSettings) -> None:
+        self._settings = settings
+        self._url_template = _expand(settings.url, "url")
+        url = _parse_url(self._url_template)
+        if any(placeholders(urlsplit(self._url_template).netloc)):
+            raise ConfigError("system.http.url: a case may fill the path, but not the host.")
+        self._query = {k: _expand(v, f"query.{k}", k) for k, v in settings.query.items()}
+        self._headers = self._build_headers(url)
+        self.url = url.copy_with(userinfo=b"")
+        self._fills_path = any(placeholders(self._url_template))
+        self._fills_query = any(placeholders(self._query))
+        self._fills_headers = any(placeholders(self._headers))
+        self._fixed_url = self._with_query(self.url, self._query)
+        self._fixed_headers = httpx.Headers(self._headers, encoding="utf-8")
+
+    def _build_headers(self, url: httpx.URL) -> dict[str, str]:
+        headers = {
+            "accept": "text/event-stream" if self._settings.stream else "application/json, */*",
+            "user-agent": "oloproof",
+        }
+        if self._settings.method != "GET":
+            headers["content-type"] = "application/json"
+        if url.userinfo:
+            credentials = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+            secrets.register(credentials)
+            headers["authorization"] = f"Basic {credentials}"
+        for name, template in self._settings.headers.items():
+            value = headers[name.lower()] = _expand(template, f"headers.{name}", name).strip()
+            if not _HEADER_NAME.fullmatch(name) or not value.isprintable():
+                raise ConfigError(
+                    f"system.http.headers.{name}: not a valid header. Remove spaces from its "
+                    "name and line breaks from its value."
+                )
+        return headers
+
+    @property
+    def target(self) -> str:
+        """The URL as it may be shown."""
+        return str(secrets.scrub(str(self.url.copy_with(query=None, fragment=None))))
+
+    @property
+    def identity(self) -> str:
+        """Credentials are left out, so that a new token can resume a run."""
+
+        def public(values: dict[str, str]) -> dict[str, str]:
+            return {k: v for k, v in values.items() if not secrets.sounds_secret(k)}
+
+        settings = self._settings
+        shape = settings.method, settings.body, public(self._query), public(self._headers)
+        return digest(str(self.url), shape)
+
+    def build(self, case: Case) -> httpx.Request:
+        settings = self._settings
+        content = None
+        if settings.method != "GET":
+            body = case.input if settings.body is None else fill(settings.body, case)
+            content = self._encode(body)
+        headers = self._fixed_headers
+        if self._fills_headers:
+            filled = {k: fill_text(v, case, _one_line) for k, v in self._headers.items()}
+            headers = httpx.Headers(filled, encoding="utf-8")
+        return httpx.Request(settings.method, self._url_for(case), headers=headers, content=content)
+
+    def probe(self) -> httpx.Request:
+        """A request that shows whether the service is up, without running a case."""
+        path = self._settings.ready_path
+        url = self.url.join(path) if path else self.url
+        if url.netloc != self.url.netloc:
+            raise ConfigError("system.http.ready_path must be a path, such as /healthz.")
+        fixed = {k: v for k, v in self._query.items() if not any(placeholders(v))}
+        headers = {k: v for k, v in self._headers.items() if not any(placeholders(v))}
+        headers |= {"accept": "*/*"}
+        return httpx.Request(
+            "GET" if path else "HEAD",
+            self._with_query(url, {**self.url.params, **fixed}),
+            headers=httpx.Headers(headers, encoding="utf-8"),
+        )
+
+    def _encode(self, body: Any) -> bytes:
+        content_type = self._headers["content-type"]
+        if content_type.startswith("text/"):
+            return as_text(body).encode()
+        if content_type.startswith("application/x-www-form-urlencoded"):
+            return str(httpx.QueryParams(_as_parameters(body))).encode()
+        return msgspec.json.encode(body)
+
+    def _url_for(self, case: Case) -> httpx.URL:
+        if not (self._fills_path or self._fills_query):
+            if self._settings.method == "GET":
+                return self._with_query(self._fixed_url, _as_parameters(case.input))
+            return self._fixed_url
+        url = httpx.URL(fill_text(self._url_template, case, _path_segment)).copy_with(userinfo=b"")
+        return self._with_query(url, {k: fill_text(v, case) for k, v in self._query.items()})
+
+    @staticmethod
+    def _with_query(url: httpx.URL, query: dict[str, str]) -> httpx.URL:
+        return url.copy_merge_params(query) if query else url
+
+
+def _as_parameters(value: Any) -> dict[str, str]:
+    fields = value if isinstance(value, dict) else {"input": value}
+    return {name: as_text(field) for name, field in fields.items()}
+
+
+def _path_segment(text: str) -> str:
+    # A bare `..` would climb out of the path.
+    return quote(text, safe="") if text.strip(".") else text.replace(".", "%2E")
+
+
+def _one_line(text: str) -> str:
+    return "".join(char if char.isprintable() else " " for char in text)

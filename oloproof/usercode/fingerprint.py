@@ -1,0 +1,122 @@
+"""Digests of user code, to tell when it has changed."""
+
+import ast
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from oloproof.model.values import digest
+
+if TYPE_CHECKING:
+    from oloproof.model.files import ProjectFiles
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+def function_digest(function: Callable[..., Any]) -> str:
+    """Of a loaded function: its source, and the plain values that it closes over."""
+    inner = inspect.unwrap(getattr(function, "func", function))
+    inner = inner if inspect.isroutine(inner) else type(inner).__call__
+    try:
+        source = inspect.getsource(inner)
+    except (OSError, TypeError):
+        code = getattr(inner, "__code__", None)
+        source = repr((code.co_code, code.co_names, _plain(code.co_consts)) if code else inner)
+    values = [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]
+    with suppress(TypeError, ValueError):
+        closure = inspect.getclosurevars(inner)
+        values += [*closure.nonlocals.values(), *(inner.__defaults__ or ())]
+        values += [closure.globals[name] for name in sorted(closure.globals)]
+    return digest(source, _plain(values))
+
+
+def _plain(values: Any) -> list[str]:
+    return [repr(value) for value in values if isinstance(value, str | int | float)]
+
+
+def source_digest(target: str, files: "ProjectFiles") -> str:
+    """Of `module:function` and the project code it uses, read without running any of it.
+
+    Comments, layout and unrelated functions in the same module do not count.
+    """
+    module, _, name = target.partition(":")
+    sources: dict[str, list[str]] = {}
+    pending: list[tuple[str, str | None]] = [(module, name.partition(".")[0])]
+    seen = set(pending)
+    while pending:
+        module, wanted = pending.pop()
+        path = _find(module, files)
+        if path is None:
+            continue
+        try:
+            tree = ast.parse(files.read_bytes(path))
+        except (SyntaxError, ValueError):
+            continue  # Importing it will report this, with the place.
+        statements, names = _reachable(tree.body, wanted)
+        sources[f"{module}:{wanted}"] = [ast.unparse(s) for s in statements if not _is_import(s)]
+        found = set(_imports(statements, names, list(path.parent.parts))) - seen
+        seen |= found
+        pending += found
+    return digest(sources)
+
+
+def _find(module: str, files: "ProjectFiles") -> PurePosixPath | None:
+    stem = module.replace(".", "/")
+    paths = [f"{stem}.py", f"{stem}/__init__.py"] if stem else []
+    return next((PurePosixPath(path) for path in paths if files.exists(path)), None)
+
+
+def _is_import(statement: ast.AST) -> bool:
+    return isinstance(statement, ast.Import | ast.ImportFrom)
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    return {child.id for child in ast.walk(node) if isinstance(child, ast.Name)}
+
+
+def _bound_as(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
+
+
+def _affected_by(statement: ast.stmt) -> set[str]:
+    """The module-level names that a statement may bind or change."""
+    if isinstance(statement, _DEFINITIONS):
+        return {statement.name}
+    if isinstance(statement, ast.Assign):
+        return {name for target in statement.targets for name in _names_in(target)}
+    if isinstance(statement, ast.AnnAssign | ast.AugAssign):
+        return _names_in(statement.target)
+    if isinstance(statement, ast.If) and "__name__" in _names_in(statement.test):
+        return set()
+    nodes = list(ast.walk(statement))
+    aliases = {_bound_as(node) for node in nodes if isinstance(node, ast.alias)}
+    defined = {node.name for node in nodes if isinstance(node, _DEFINITIONS)}
+    return aliases | defined | _names_in(statement)
+
+
+def _reachable(body: list[ast.stmt], wanted: str | None) -> tuple[list[ast.stmt], set[str]]:
+    affected = [_affected_by(statement) for statement in body]
+    names = {wanted, "*"} if wanted else set[str]().union(*affected)
+    while True:
+        statements = [s for s, bound in zip(body, affected, strict=True) if bound & names]
+        used = names.union(*map(_names_in, statements))
+        if used == names:
+            return statements, names
+        names = used
+
+
+def _imports(
+    statements: list[ast.stmt], names: set[str], package: list[str]
+) -> Iterator[tuple[str, str | None]]:
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, None) for alias in node.names if _bound_as(alias) in names)
+        elif isinstance(node, ast.ImportFrom):
+            parents = package[: len(package) + 1 - node.level] if node.level else []
+            module = ".".join([*parents, *filter(None, [node.module])])
+            for alias in node.names:
+                if _bound_as(alias) in names:
+                    yield module, None if alias.name == "*" else alias.name
+                    yield f"{module}.{alias.name}".lstrip("."), None
