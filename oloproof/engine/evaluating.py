@@ -13,7 +13,7 @@ from oloproof.suite.suite import Suite
 def run_and_decide(suite: Suite, options: RunOptions, accepted_by: str | None = None) -> Result:
     policy, baseline = suite.outline.policy, options.baseline
     if baseline:
-        check_baseline(baseline)
+        check_baseline(baseline, suite.config.project)
     if not options.whole:
         require_applicable_rule(policy, baseline is not None)
     run = run_suite(suite, options)

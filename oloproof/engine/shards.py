@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from oloproof.gate.changes import suite_changes
-from oloproof.model.errors import ConfigError
+from oloproof.model.errors import ConfigError, ExitCode
 from oloproof.model.run import EGRESS_CATEGORIES, CacheCounts, Run, new_run_id
 
 MAX_SHARDS = 256
@@ -71,3 +71,15 @@ def _check_belongs(piece: Run, first: Run, seen: set[int]) -> None:
     else:
         return
     raise ConfigError(f"{piece.id} {problem}. Merge each shard of one `--shard I/N` split once.")
+
+
+def shard_outcome(run: Run) -> tuple[str, ExitCode]:
+    """A shard decides nothing, but one that got no answers has not done its job."""
+    called = [record for record in run.cases if record.attempts]
+    answered = sum(not all(a.execution.failure for a in record.attempts) for record in called)
+    summary = (
+        f"Shard {run.shards[0]}/{run.shard_count} ({run.id}): {answered:,} of {len(called):,} "
+        f"cases answered. Nothing is decided until the shards are merged. {run.outage}"
+    )
+    failed = run.outage or (called and not answered)
+    return summary.strip(), ExitCode.INSUFFICIENT_EVIDENCE if failed else ExitCode.ALLOW

@@ -9,21 +9,25 @@ from oloproof.model.observer import Observer
 from oloproof.model.policy import Policy
 from oloproof.model.result import Result
 from oloproof.model.run import Run
-from oloproof.store.run_file import read_run
+from oloproof.privacy.content import restrict
+from oloproof.store.run_file import encode_run, read_run, write_file
 from oloproof.store.store import Store, store_folder
 
 PolicySources = Sequence[str | Path | dict[str, object]]
 
 
+def has_store(config: Path) -> bool:
+    return (store_folder(config.absolute().parent) / "store.db").exists()
+
+
 def open_store(config: Path) -> Store:
     """The store beside `config`. Reading never creates one."""
-    folder = store_folder(config.absolute().parent)
-    if not (folder / "store.db").exists():
+    if not has_store(config):
         raise ConfigError(
             f"There are no runs beside {config}. Make one with `oloproof run`, name the suite "
             "with --config, or check the path of the run file."
         )
-    return Store(folder)
+    return Store(store_folder(config.absolute().parent))
 
 
 def find_run(reference: str | Path, config: Path) -> Run:
@@ -35,7 +39,17 @@ def find_run(reference: str | Path, config: Path) -> Run:
         return store.load(store.resolve(str(reference)))
 
 
-def check_baseline(baseline: Run) -> Run:
+def save_run(run: Run, path: Path) -> None:
+    """A run file is made to travel, so it keeps to the suite's `egress` if there is one."""
+    write_file(path, encode_run(run if run.egress is None else restrict(run, run.egress)))
+
+
+def check_baseline(baseline: Run, project: str) -> Run:
+    if baseline.project != project:
+        raise ConfigError(
+            f"The baseline is from the project `{baseline.project}` and the candidate from "
+            f"`{project}`. Compare two runs of one suite."
+        )
     if baseline.status != "complete":
         ending = "stopped early" if baseline.status == "stopped_early" else "was interrupted"
         raise ConfigError(
@@ -52,19 +66,22 @@ def decide_stored(
     policies: PolicySources = (),
     accepted_by: str | None = None,
     observer: Observer | None = None,
+    planning: bool = False,
 ) -> Result:
     """Decide by `policies`, or the files beside the config, or the run's own policy."""
     from oloproof.gate.decide import decide
 
     policy = _policy_for(run, config, policies)
-    require_applicable_rule(policy, baseline is not None)
+    if not policy.rules:
+        raise ConfigError(
+            f"There is no policy to decide by. Put release.yaml or compare.yaml beside {config}, "
+            "or name one with --policy."
+        )
+    if not planning:
+        require_applicable_rule(policy, baseline is not None)
     if baseline:
-        if baseline.project != run.project:
-            raise ConfigError(
-                f"The baseline is from the project `{baseline.project}` and the candidate from "
-                f"`{run.project}`. Compare two runs of one suite."
-            )
-        run = _with_regrading(run, check_baseline(baseline), config, observer or Observer())
+        check_baseline(baseline, run.project)
+        run = _with_regrading(run, baseline, config, observer or Observer())
     return decide(run, policy, baseline, accepted_by=accepted_by)
 
 

@@ -10,6 +10,11 @@ EVALUATOR_TYPES = {
     "regex": "Regex",
     "json_schema": "JsonSchema",
     "python": "PythonEvaluator",
+    "media_check": "MediaCheck",
+    "image_matches_reference": "ImageMatchesReference",
+    "video_matches_reference": "VideoMatchesReference",
+    "word_error_rate": "WordErrorRate",
+    "rubric_judge": "RubricJudge",
 }
 
 

@@ -101,7 +101,7 @@ class CaseRecord(Record, frozen=True):
 
     def slice_value(self, key: str) -> str | None:
         """A policy written after the run may ask for a key that the run did not set aside."""
-        return self.slices.get(key, self.case and self.case.slice_value(key))
+        return self.slices.get(key, self.case.slice_value(key) if self.case else None)
 
     def same_input(self, other: "CaseRecord") -> bool:
         if self.input_digest != other.input_digest:

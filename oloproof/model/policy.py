@@ -1,13 +1,14 @@
 """Release rules, with each file's defaults already applied."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from oloproof.model.record import Record
 
-State = Literal["PASS", "FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW"]
+Unpassed = Literal["FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW"]
+State = Literal["PASS", Unpassed]
 DifferenceMethod = Literal["exact_paired_difference@1", "bounded_paired_difference@1"]
 
-UNPASSED_STATES: tuple[State, ...] = ("FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW")
+UNPASSED_STATES: tuple[Unpassed, ...] = get_args(Unpassed)
 
 
 class Inference(Record, frozen=True):

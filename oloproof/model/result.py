@@ -62,6 +62,19 @@ class Decision(Record, frozen=True):
     accepted_by: str | None = None
 
 
+class Projection(Record, frozen=True):
+    cases: int
+    bounds: Bounds
+    state: State
+
+
+class Plan(Record, frozen=True):
+    decision: Decision
+    projections: tuple[Projection, ...] = ()
+    hypothetical: bool = False
+    """There is no baseline, so the decision is the one an unchanged system would get."""
+
+
 class Measures(Record, frozen=True):
     """Every metric over one set of cases."""
 

@@ -70,7 +70,7 @@ class YamlDocument:
         for event in yaml.parse(text, yaml.CBaseLoader):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_NESTING:
+            if depth > MAX_NESTING and event.start_mark:
                 self.lines[()] = event.start_mark.line + 1
                 raise self.error((), f"nested more than {MAX_NESTING} deep. Flatten it.")
 

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from oloproof.model.evidence import Attempt, Case, CaseRecord, Execution, Failure, Verdict
+from oloproof.model.result import CaseMove, Result
 from oloproof.model.run import EGRESS_CATEGORIES, Egress, Run
 from oloproof.privacy.secrets import holds_secret, scrub
 
@@ -71,36 +72,81 @@ def scrub_verdict(verdict: Verdict) -> Verdict:
     return _verdict(verdict, _scrub)
 
 
-def restrict(run: Run, allowed: Iterable[Egress]) -> Run:
-    """The run without any content outside `allowed`. Ids, digests and verdicts stay."""
-    kept = set(allowed) - set(run.withheld)
+class _Withholding:
+    def __init__(self, run: Run, allowed: Iterable[Egress]) -> None:
+        self._kept = set(allowed) - set(run.withheld)
+        self._keeps_text = self._kept.issuperset(PRIVATE_REPOSITORY_EGRESS)
 
-    def withhold(value: Any, categories: tuple[Egress, ...]) -> Any:
-        return value if kept.issuperset(categories) else None
+    def _value(self, value: Any, categories: tuple[Egress, ...]) -> Any:
+        return value if self._kept.issuperset(categories) else None
 
-    def restricted(record: CaseRecord) -> CaseRecord:
+    def record(self, record: CaseRecord) -> CaseRecord:
+        if self._keeps_text and not any(attempt.execution.media for attempt in record.attempts):
+            return record
         attempts = tuple(
             Attempt(
-                _execution(attempt.execution, withhold),
-                {name: _verdict(verdict, withhold) for name, verdict in attempt.verdicts.items()},
+                _execution(attempt.execution, self._value),
+                {
+                    name: _verdict(verdict, self._value)
+                    for name, verdict in attempt.verdicts.items()
+                },
             )
             for attempt in record.attempts
         )
-        return replace(record, case=withhold(record.case, ("raw_inputs",)), attempts=attempts)
+        return replace(record, case=self._value(record.case, ("raw_inputs",)), attempts=attempts)
 
-    alignment = run.alignment and replace(
-        run.alignment,
-        regraded={
-            case_id: {
-                criterion: tuple(_verdict(verdict, withhold) for verdict in verdicts)
-                for criterion, verdicts in by_criterion.items()
-            }
-            for case_id, by_criterion in run.alignment.regraded.items()
+    def run(self, run: Run) -> Run:
+        alignment = run.alignment and replace(
+            run.alignment,
+            regraded={
+                case_id: {
+                    criterion: tuple(_verdict(verdict, self._value) for verdict in verdicts)
+                    for criterion, verdicts in by_criterion.items()
+                }
+                for case_id, by_criterion in run.alignment.regraded.items()
+            },
+        )
+        return replace(
+            run,
+            cases=tuple(map(self.record, run.cases)),
+            alignment=alignment,
+            withheld=tuple(c for c in EGRESS_CATEGORIES if c not in self._kept),
+        )
+
+
+def restrict(run: Run, allowed: Iterable[Egress]) -> Run:
+    """The run without any content outside `allowed`. Ids, digests and verdicts stay."""
+    return _Withholding(run, allowed).run(run)
+
+
+def restrict_result(result: Result, allowed: Iterable[Egress]) -> Result:
+    """The same decision, holding no content outside `allowed` or the baseline's own list."""
+    baseline = result.baseline
+    if baseline and baseline.egress is not None:
+        allowed = set(allowed) & set(baseline.egress)
+    withholding = _Withholding(result.run, allowed)
+
+    def moves(cases: tuple[CaseMove, ...]) -> tuple[CaseMove, ...]:
+        return tuple(
+            CaseMove(
+                m.criteria, withholding.record(m.after), m.before and withholding.record(m.before)
+            )
+            for m in cases
+        )
+
+    return replace(
+        result,
+        run=withholding.run(result.run),
+        baseline=baseline and restrict(baseline, allowed),
+        broke=moves(result.broke),
+        fixed=moves(result.fixed),
+        flaky=moves(result.flaky),
+        missing_causes={
+            cause: tuple(map(withholding.record, records))
+            for cause, records in result.missing_causes.items()
         },
     )
-    return replace(
-        run,
-        cases=tuple(map(restricted, run.cases)),
-        alignment=alignment,
-        withheld=tuple(category for category in EGRESS_CATEGORIES if category not in kept),
-    )
+
+
+def egress_of(run: Run, default: tuple[Egress, ...]) -> tuple[Egress, ...]:
+    return default if run.egress is None else run.egress

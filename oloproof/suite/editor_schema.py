@@ -5,6 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from oloproof.evaluators.table import EVALUATOR_TYPES, evaluator_class
+from oloproof.model.settings import Settings
 from oloproof.suite.config import Config
 from oloproof.suite.policy import PolicySettings
 
@@ -18,8 +19,9 @@ class _WithoutTitles(GenerateJsonSchema):
 
 def config_schema() -> dict[str, Any]:
     evaluators = [evaluator_class(name) for name in EVALUATOR_TYPES]
+    models: list[type[Settings]] = [Config, *evaluators]
     references, schema = models_json_schema(
-        [(model, "validation") for model in (Config, *evaluators)], schema_generator=_WithoutTitles
+        [(model, "validation") for model in models], schema_generator=_WithoutTitles
     )
     config = schema["$defs"].pop("Config")
     choices = [references[model, "validation"] for model in evaluators]

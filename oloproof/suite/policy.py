@@ -11,7 +11,14 @@ from pydantic import Field, field_validator, model_validator
 from oloproof.gate.kinds import RULE_KINDS
 from oloproof.model.errors import ConfigError, suggest
 from oloproof.model.files import ProjectFiles
-from oloproof.model.policy import UNPASSED_STATES, DifferenceMethod, Inference, Policy, Rule
+from oloproof.model.policy import (
+    UNPASSED_STATES,
+    DifferenceMethod,
+    Inference,
+    Policy,
+    Rule,
+    Unpassed,
+)
 from oloproof.model.settings import Lower, Name, OneOrMany, SettingError, Settings, Upper
 from oloproof.model.yaml_document import YamlDocument
 from oloproof.suite.config import FormatVersion, slice_key
@@ -21,9 +28,7 @@ DEFAULT_POLICIES = ("release.yaml", "release.yml", "compare.yaml", "compare.yml"
 MIN_CONFIDENCE = 0.8
 
 PolicySource = str | Path | dict[str, Any]
-States = Annotated[
-    list[Annotated[Literal["FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW"], Upper]], OneOrMany
-]
+States = Annotated[list[Annotated[Unpassed, Upper]], OneOrMany]
 _SCOPE = re.compile(r"slice/([^=]+)=(.*)")
 _KIND_FIELDS = sorted({name for kind in RULE_KINDS.values() for name in kind.fields})
 

@@ -15,7 +15,7 @@ from oloproof.model.run import Metric, Outline
 from oloproof.model.settings import SettingError
 from oloproof.model.yaml_document import YamlDocument
 from oloproof.privacy.secrets import register_environment
-from oloproof.suite.config import Config, slice_key
+from oloproof.suite.config import Config, DerivedMetric, slice_key
 from oloproof.suite.dataset import load_dataset
 from oloproof.suite.outline import case_records, check_slice, derived_metric
 from oloproof.suite.policy import PolicySource, from_here, load_policy, project_files
@@ -65,15 +65,19 @@ def _at_url(system: SystemSettings, url: str) -> SystemSettings:
     return system.model_copy(update={"http": http})
 
 
-def load_suite(config: Path, policies: Sequence[PolicySource] = ()) -> Suite:
-    """Paths are as the user typed them: relative to the working directory."""
+def read_config(config: Path) -> tuple[ProjectFiles, YamlDocument]:
     files = project_files(config)
     if not files.exists(config.name):
         raise ConfigError(
             f"{config}: there is no such config file. Run from the suite's folder, name the file "
             "with --config, or start one with `oloproof init`."
         )
-    document = YamlDocument.read(files, config.name)
+    return files, YamlDocument.read(files, config.name)
+
+
+def load_suite(config: Path, policies: Sequence[PolicySource] = ()) -> Suite:
+    """Paths are as the user typed them: relative to the working directory."""
+    files, document = read_config(config)
     return build_suite(document, files, load_policy(files, from_here(policies)))
 
 
@@ -121,8 +125,11 @@ def _metrics(
 ) -> tuple[Metric, ...]:
     metrics: dict[str, Metric] = {}
     places: dict[str, str] = {}
-    sources = [("evaluators", *item) for item in enumerate(evaluators)]
-    for block, index, settings in [*sources, *(("metrics", *m) for m in enumerate(config.metrics))]:
+    sources: list[tuple[str, int, Evaluator | DerivedMetric]] = [
+        *(("evaluators", *item) for item in enumerate(evaluators)),
+        *(("metrics", *item) for item in enumerate(config.metrics)),
+    ]
+    for block, index, settings in sources:
         with located(document, (block, index)):
             if isinstance(settings, Evaluator):
                 metric = settings.metric(files)

@@ -51,7 +51,7 @@ def source_digest(target: str, files: "ProjectFiles") -> str:
         if path is None:
             continue
         try:
-            tree = ast.parse(files.read_bytes(path))
+            tree = ast.parse(files.read_bytes(str(path)))
         except (SyntaxError, ValueError):
             continue  # Importing it will report this, with the place.
         statements, names = _reachable(tree.body, wanted)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -52,7 +53,7 @@ class _IsolatedFunction:
     def __init__(
         self, target: str, root: Path, timeout_s: float, printed: Callable[[str], None]
     ) -> None:
-        self._start = lambda: HostProcess.start(target, root, timeout_s, printed)
+        self._start = partial(HostProcess.start, target, root, timeout_s, printed)
         self._started: list[HostProcess] = []
         self._hosts: dict[str, HostProcess] = {}
         self._starting, self._alone = asyncio.Lock(), asyncio.Lock()

@@ -93,7 +93,8 @@ class HostProcess:
 
     async def ask(self, question: Question) -> Answer:
         number = next(self._numbers)
-        reply = self._waiting[number] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[Answer | None] = asyncio.get_running_loop().create_future()
+        self._waiting[number] = reply
         self._requests.write(msgspec.json.encode((number, question)) + b"\n")
         try:
             async with asyncio.timeout(self._timeout_s + _GRACE_S):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from oloproof import stats
 
-seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=60)
 confidences = st.sampled_from([0.8, 0.95, 0.99, 0.9999])
 plans = st.sampled_from([None, 60, 5000])
 quantiles = st.sampled_from([0.01, 0.25, 0.5, 0.95])

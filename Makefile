@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q
+LOCK := uv pip compile --quiet --generate-hashes --universal --no-header --no-annotate \
+	--python-version 3.11 pyproject.toml
+
+.PHONY: demo test lint test-slow test-browser test-container test-models audit bench schemas lock
+
+demo: .venv/runtime
+	$(BIN)/python -m tests.demo
+
+test: lint
+	.ci/tools ffmpeg openapi
+	$(PYTEST) -n auto
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+test-slow: .venv/dev
+	.ci/tools ffmpeg
+	$(PYTEST) -n auto -m slow
+
+test-browser: .venv/dev
+	.ci/tools ffmpeg chromium
+	$(PYTEST) -m browser
+
+test-container: .venv/dev
+	.ci/tools builder act actionlint
+	PATH="$(CURDIR)/.cache/tools/bin:$$PATH" $(PYTEST) -m container
+
+test-models: .venv/dev
+	.ci/tools ffmpeg espeak-ng
+	$(PYTEST) -m models
+
+audit: .venv/dev
+	$(BIN)/python -m tests.audit
+
+bench: .venv/dev
+	.ci/tools ffmpeg
+	$(BIN)/python -m tests.bench $(ONLY)
+
+schemas: .venv/dev
+	$(BIN)/python -m tests.docs.schemas
+
+lock:
+	$(LOCK) --extra media --group build -o requirements/runtime.txt
+	$(LOCK) --all-extras --group build --group dev -o requirements/dev.txt
+
+.venv/runtime .venv/dev: .venv/%: requirements/%.txt pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --require-hashes -r $<
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@

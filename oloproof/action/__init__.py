@@ -1,0 +1,1 @@
+"""The GitHub Action: record a baseline on a branch, gate a pull request."""

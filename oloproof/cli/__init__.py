@@ -1,0 +1,56 @@
+"""The `oloproof` command. Each file in `commands/` holds one command, named after the file."""
+
+import io
+import pkgutil
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from oloproof.cli import commands
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            # Python and click would exit 1 here, which means that a rule failed.
+            from oloproof.cli.console import tell
+            from oloproof.privacy.crashes import describe_error
+
+            message, exit_code = describe_error(error)
+            tell(f"Error: {message}")
+            ctx.exit(exit_code)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="oloproof-gate", prog_name="oloproof")
+def cli() -> None:
+    """Decide, with intervals, whether a change to an AI system may merge.
+
+    \b
+    Exit codes: 0 allow, 1 a rule failed, 2 bad configuration,
+    3 not enough evidence, 4 needs review, 5 interrupted or error.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    cli(prog_name="oloproof")

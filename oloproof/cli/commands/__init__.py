@@ -1,0 +1,1 @@
+"""Thin commands. Each imports the engine only when called, so `--help` stays quick."""

@@ -1,0 +1,36 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+config = click.option(
+    "--config", type=FILE, default="oloproof.yaml", show_default=True, help="The suite."
+)
+policy = click.option(
+    "--policy",
+    "policies",
+    type=FILE,
+    multiple=True,
+    help="Use this instead of release.yaml and compare.yaml. Repeatable.",
+)
+baseline = click.option("--baseline", metavar="RUN", help="The run to compare with.")
+url = click.option("--url", help="The deployment to test. A bare origin keeps the suite's path.")
+system_version = click.option("--system-version", help="Names what is being tested.")
+
+
+def reports(command: Command) -> Command:
+    """The options that `Reports` takes, and `--accept`."""
+    for option in (
+        click.option("--junit", type=FILE, help="Write JUnit XML, a test for each rule."),
+        click.option("--markdown", type=FILE, help="Write the pull request comment."),
+        click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
+        click.option("--accept", is_flag=True, help="Clear MANUAL_REVIEW, in your name."),
+    ):
+        command = option(command)
+    return command

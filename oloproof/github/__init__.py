@@ -1,0 +1,1 @@
+"""Artifacts, comments, checks and deployments. It knows nothing of evaluation."""

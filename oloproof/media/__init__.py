@@ -1,0 +1,1 @@
+"""Read, measure and hash media files, always against their recorded digest."""

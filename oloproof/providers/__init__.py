@@ -1,0 +1,1 @@
+"""Clients for judges, transcribers and Volcengine."""

@@ -1,0 +1,1 @@
+"""A `Result` as text, Markdown, JSON, JUnit or HTML. No I/O."""

@@ -1,0 +1,69 @@
+"""Numbers as people read them. Bounds round outward, so a printed interval is never too narrow."""
+
+import math
+from collections.abc import Callable
+
+from oloproof.model.result import Bounds, Difference, Estimate
+from oloproof.model.run import LATENCY, Metric
+
+
+class Figures:
+    """Formats one metric's values. A rate is a percentage, and its change is in points."""
+
+    def __init__(self, metric: Metric, minus: str = "-") -> None:
+        self._metric, self._minus = metric, minus
+        self._is_rate = metric.kind == "rate"
+        self._scale = 100 if self._is_rate else 1
+        self.unit = "%" if self._is_rate else " ms" if metric.source == LATENCY else ""
+        self.change_unit = " points" if self._is_rate else self.unit
+
+    def estimate(self, bounds: Bounds) -> str:
+        if bounds.estimate is None:
+            return ""
+        unit = self.change_unit if isinstance(bounds, Difference) else self.unit
+        return self._number(bounds.estimate, bounds, round) + unit
+
+    def interval(self, bounds: Bounds, with_unit: bool = True) -> str:
+        unit = "%" if with_unit and self._is_rate and not isinstance(bounds, Difference) else ""
+        lower = self._number(bounds.lower, bounds, lambda x: math.floor(x + 1e-7))
+        upper = self._number(bounds.upper, bounds, lambda x: math.ceil(x - 1e-7))
+        return f"[{lower}{unit}, {upper}{unit}]"
+
+    def level(self, value: float) -> str:
+        """A threshold, with the digits that the user gave it."""
+        return f"{value * self._scale:.10g}{self.unit}"
+
+    def margin(self, value: float) -> str:
+        text = f"{value * self._scale:.10g}{self.change_unit}"
+        return "1 point" if text == "1 points" else text
+
+    def _number(self, value: float, bounds: Bounds, to_whole: Callable[[float], int]) -> str:
+        sign = "+" if isinstance(bounds, Difference) else ""
+        if math.isinf(value):
+            return f"{sign}∞" if value > 0 else f"{self._minus}∞"
+        places = self._places(bounds)
+        rounded = to_whole(value * self._scale * 10**places) / 10**places
+        return f"{rounded:{sign}.{places}f}".replace("-", self._minus)
+
+    def _places(self, bounds: Bounds) -> int:
+        if self._is_rate:
+            return 1
+        ends = (bounds.estimate or 0, bounds.lower, bounds.upper)
+        size = max(abs(end) for end in ends if math.isfinite(end))
+        if self._metric.kind == "score":
+            size = (self._metric.high - self._metric.low) / 2
+        return min(12, max(0, 2 - math.floor(math.log10(size)))) if size else 0
+
+
+def tally(bounds: Estimate | Difference) -> str:
+    """Which cases an interval rests on, and which it does not."""
+    rest = f"{bounds.missing} missing · {bounds.excluded} excluded"
+    if isinstance(bounds, Estimate):
+        passed = "" if bounds.passed is None else f"{bounds.passed} / "
+        return f"{passed}{bounds.observed} observed · {rest}"
+    gaps = [(bounds.baseline_missing, "missing on the baseline"), (bounds.unpaired, "unpaired")]
+    return " · ".join([f"{bounds.paired} paired", rest, *(f"{n} {why}" for n, why in gaps if n)])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

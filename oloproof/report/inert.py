@@ -1,0 +1,45 @@
+"""Make users' and models' text stay text, wherever it is shown."""
+
+import re
+
+_CONTROL = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+# CI runners obey `::name::` at the start of a line, and `##[name]` or `##vso[` anywhere in it.
+_LOG_COMMAND = re.compile(r"^\s*:(?=:)|##(?=(?:vso|teamcity)?\[)")
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def plain(text: str) -> str:
+    """One line that neither a terminal nor a job log will act on."""
+    visible = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return _LOG_COMMAND.sub(r"\g<0> ", visible)
+
+
+def plain_lines(text: str) -> str:
+    return "\n".join(map(plain, text.split("\n")))
+
+
+def code(text: str, limit: int = 200) -> str:
+    """A Markdown code span: the one place where GitHub renders nothing and mentions no one."""
+    line = plain(shorten(text, limit))
+    if not line.strip():
+        line = f'"{line}"'
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+
+
+def code_block(text: str, language: str = "text") -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{plain_lines(text)}\n{fence}"
+
+
+def markdown_table(header: list[str], rows: list[list[str]]) -> str:
+    """The cells are Markdown. A pipe would end a cell even inside a code span."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines
+    )

@@ -1,0 +1,122 @@
+"""A result as a terminal shows it."""
+
+from oloproof.model.result import Measures, Result
+from oloproof.model.run import Change, Run
+from oloproof.report import wording
+from oloproof.report.figures import Figures, counted, tally
+from oloproof.report.inert import plain
+from oloproof.report.judges import judge_badge, judge_notes
+from oloproof.report.text_table import text_table
+
+_LISTED = 10
+_ACCEPT = "A person must review this. If it is meant, run again with --accept."
+_GET_BASELINE = "Record a baseline with `oloproof run --out FILE`, and pass it with --baseline."
+
+
+def run_text(result: Result, colour: bool = False) -> str:
+    """For `run` and `gate`."""
+    run = result.run
+    decided = "UNDECIDED" if result.gate == "UNDECIDED" else "DECIDED"
+    lines = [plain(f"Run {run.id} [{decided}/{run.status.upper()}]"), _gate_line(result)]
+    if result.decisions:
+        rows = [(d.rule.id, d.rule.metric, d.state, d.reason) for d in result.decisions]
+        lines.append(text_table(("Rule", "Metric", "State", "Reason"), rows, colour))
+    lines.append(_metrics_table(result))
+    if result.baseline:
+        lines += [plain(f"Change from {_identity(result.baseline)}"), *_differences(result)]
+    return "\n".join([*lines, cache_line(run), *_remarks(result)])
+
+
+def comparison_text(result: Result) -> str:
+    assert result.baseline
+    lines = [plain(f"Candidate {_identity(result.run)}, baseline {_identity(result.baseline)}")]
+    lines += _differences(result)
+    if result.decisions:
+        lines.append("Decisions")
+        lines += [
+            plain("  ".join(["", d.rule.id, d.rule.metric or "-", d.rule.kind, d.state, d.reason]))
+            for d in result.decisions
+        ]
+    return "\n".join([*lines, _gate_line(result), *_remarks(result)])
+
+
+def cache_line(run: Run) -> str:
+    cache = run.cache
+    return (
+        f"Cache: execution {cache.execution_hits} hit/{cache.execution_misses} miss; "
+        f"judgment {cache.judgment_hits} hit/{cache.judgment_misses} miss"
+    )
+
+
+def change_text(change: Change) -> str:
+    detail = f" ({change.detail})" if change.detail else ""
+    return f"{change.subject} {change.id} {change.action}{detail}"
+
+
+def _identity(run: Run) -> str:
+    return f"{run.id} ({run.system.version})"
+
+
+def _gate_line(result: Result) -> str:
+    if result.gate == "UNDECIDED":
+        return f"Gate: nothing was decided, because {wording.cause(result, str)} (exit 0)"
+    return f"Gate: {result.gate} (exit {result.exit_code})"
+
+
+def _scopes(result: Result) -> list[tuple[str, Measures]]:
+    return [("", result), *((f" [{name}]", part) for name, part in result.slices.items())]
+
+
+def _metrics_table(result: Result) -> str:
+    rows = []
+    for suffix, measures in _scopes(result):
+        for metric in result.run.metrics:
+            figures, bounds = Figures(metric), measures.metrics[metric.id]
+            badge = "" if suffix else judge_badge(result, metric.id)
+            name = metric.id + (f" ({badge})" if badge else suffix)
+            rows.append((name, figures.estimate(bounds), figures.interval(bounds), tally(bounds)))
+    return text_table(("Metric", "Estimate", interval_title(result), "Cases"), rows)
+
+
+def interval_title(result: Result) -> str:
+    levels = {bounds.confidence for bounds in result.metrics.values()}
+    return f"{levels.pop() * 100:g}% interval" if len(levels) == 1 else "Interval"
+
+
+def _differences(result: Result) -> list[str]:
+    lines = []
+    for suffix, measures in _scopes(result):
+        for metric in result.run.metrics:
+            if change := measures.differences.get(metric.id):
+                figures = Figures(metric)
+                moved = f"{figures.estimate(change) or 'no pairs'} {figures.interval(change)}"
+                lines.append(plain(f"{metric.id}{suffix}: {moved} · {tally(change)}"))
+            elif not suffix:
+                timed = metric.id in measures.baseline_metrics
+                why = "timed in different jobs" if timed else "graded differently"
+                lines.append(plain(f"{metric.id}: not compared; the two sides were {why}"))
+    return lines
+
+
+def _listing(items: list[str]) -> str:
+    more = f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
+    return ", ".join(items[:_LISTED]) + more
+
+
+def _remarks(result: Result) -> list[str]:
+    lines = []
+    if reusable := result.run.cache.reusable:
+        lines.append(f"{counted(reusable, 'stored output')} could have served; --reuse uses them.")
+    for title, moves in (("Broke", result.broke), ("Fixed", result.fixed), ("Flaky", result.flaky)):
+        if moves:
+            lines.append(f"{title}: {_listing([move.after.id for move in moves])}")
+    for cause, records in list(result.missing_causes.items())[:_LISTED]:
+        failure = records[0].first_failure()
+        example = f" ({records[0].id}: {failure.detail})" if failure and failure.detail else ""
+        lines.append(f"Missing: {counted(len(records), 'case')}, {cause}{example}")
+    for weakens, title in ((True, "Weakened"), (False, "Suite changes")):
+        if changes := [change_text(c) for c in result.changes if c.weakens == weakens]:
+            lines.append(f"{title}: {_listing(changes)}")
+    lines += [*wording.run_notes(result, str), *judge_notes(result, str)]
+    steps = wording.next_steps(result, str, _ACCEPT, _GET_BASELINE)
+    return [plain(line) for line in [*lines, *(f"Next: {step}" for step in steps)]]

@@ -1,0 +1,1 @@
+"""The calls that `oloproof` exports for scripts, notebooks and tests."""

@@ -1,0 +1,1 @@
+"""Strict stand-ins for outside services. They refuse what the real ones refuse."""
