@@ -36,13 +36,21 @@ class Grading:
         self.hits = self.misses = 0
 
     @classmethod
-    async def start(cls, suite: Suite, tools: Tools, store: Store, reuse: bool) -> Self:
+    async def start(
+        cls,
+        suite: Suite,
+        tools: Tools,
+        store: Store,
+        reuse: bool,
+        only: Collection[str] | None = None,
+    ) -> Self:
         versions = {metric.id: metric.version for metric in suite.outline.metrics}
         criteria = [
             _Criterion(
                 e.criterion, versions[e.criterion], await e.start(tools), reuse or e.self_contained
             )
             for e in suite.evaluators
+            if only is None or e.criterion in only
         ]
         return cls(criteria, store)
 

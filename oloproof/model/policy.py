@@ -2,11 +2,13 @@
 
 from typing import Literal, get_args
 
+from oloproof.model.labels import MIN_AGREEMENT
 from oloproof.model.record import Record
 
 Unpassed = Literal["FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW"]
 State = Literal["PASS", Unpassed]
 DifferenceMethod = Literal["exact_paired_difference@1", "bounded_paired_difference@1"]
+JudgeBias = Literal["estimate", "interval"]
 
 UNPASSED_STATES: tuple[Unpassed, ...] = get_args(Unpassed)
 
@@ -35,6 +37,8 @@ class Rule(Record, frozen=True):
     block_on: tuple[State, ...] = UNPASSED_STATES
     warn_on: tuple[State, ...] = UNPASSED_STATES
     inference: Inference = Inference()
+    min_judge_agreement: float = MIN_AGREEMENT
+    judge_bias: JudgeBias = "estimate"
     place: str = ""
     """File and line, for messages."""
 
@@ -53,3 +57,8 @@ class Policy(Record, frozen=True):
         """A metric is shown the way its first rule decides it."""
         rules = [rule for rule in self.rules if rule.metric == metric] or self.rules
         return rules[0].inference if rules else Inference()
+
+    def agreement_for(self, metric: str) -> float:
+        """The most that any rule asks of the metric's judge."""
+        rules = [rule for rule in self.rules if rule.metric == metric] or self.rules
+        return max((rule.min_judge_agreement for rule in rules), default=MIN_AGREEMENT)

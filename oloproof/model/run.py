@@ -5,6 +5,7 @@ import time
 from typing import Any, Literal, get_args
 
 from oloproof.model.evidence import CaseRecord, Verdict
+from oloproof.model.labels import Validation
 from oloproof.model.policy import Policy
 from oloproof.model.record import Record
 
@@ -29,6 +30,7 @@ class Metric(Record, frozen=True):
     quantile: float | None = None
     judged: bool = False
     """A model grades it, so it decides nothing until it is validated."""
+    validation: Validation | None = None
 
     @property
     def graded(self) -> bool:
@@ -54,7 +56,7 @@ class CacheCounts(Record, frozen=True):
 class Change(Record, frozen=True):
     """One difference between a suite and the one it is measured against."""
 
-    subject: Literal["case", "evaluator", "rule", "setting"]
+    subject: Literal["case", "evaluator", "rule", "setting", "validation"]
     id: str
     action: Literal["added", "removed", "edited", "relaxed", "tightened"]
     weakens: bool = False

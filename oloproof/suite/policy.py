@@ -11,10 +11,12 @@ from pydantic import Field, field_validator, model_validator
 from oloproof.gate.kinds import RULE_KINDS
 from oloproof.model.errors import ConfigError, suggest
 from oloproof.model.files import ProjectFiles
+from oloproof.model.labels import MIN_AGREEMENT
 from oloproof.model.policy import (
     UNPASSED_STATES,
     DifferenceMethod,
     Inference,
+    JudgeBias,
     Policy,
     Rule,
     Unpassed,
@@ -81,6 +83,12 @@ class PolicySettings(Settings):
     warn_on: States = Field(list(UNPASSED_STATES), description="States that otherwise warn.")
     difference_method: DifferenceMethod = "exact_paired_difference@1"
     early_stopping: bool = False
+    min_judge_agreement: float = Field(
+        MIN_AGREEMENT, description="The lower bound of agreement with labels that a judge needs."
+    )
+    judge_bias: Annotated[JudgeBias, Lower] = Field(
+        "estimate", description="How much of a judge's bias a threshold allows for."
+    )
     rules: Annotated[list[RuleSettings], OneOrMany] = Field(min_length=1)
 
     @model_validator(mode="before")
@@ -97,6 +105,14 @@ class PolicySettings(Settings):
             return level
         likely = next((x for x in (level / 100, 1 - level) if MIN_CONFIDENCE <= x < 1), 0.95)
         raise ValueError(f"must be from {MIN_CONFIDENCE} to 0.9999. Did you mean {likely:g}?")
+
+    @field_validator("min_judge_agreement")
+    @classmethod
+    def _only_raised(cls, level: float) -> float:
+        if MIN_AGREEMENT <= level < 1:
+            return level
+        likely = f" Did you mean {level / 100:g}?" if MIN_AGREEMENT <= level / 100 < 1 else ""
+        raise ValueError(f"must be at least {MIN_AGREEMENT} and below 1.{likely}")
 
 
 def project_files(config: Path) -> ProjectFiles:
@@ -145,5 +161,7 @@ def _resolve(rule: RuleSettings, policy: PolicySettings, place: str) -> Rule:
         block_on=tuple(policy.block_on if rule.block_on is None else rule.block_on),
         warn_on=tuple(policy.warn_on),
         inference=Inference(policy.confidence_level, policy.difference_method),
+        min_judge_agreement=policy.min_judge_agreement,
+        judge_bias=policy.judge_bias,
         place=place,
     )

@@ -17,6 +17,7 @@ from oloproof.model.yaml_document import YamlDocument
 from oloproof.privacy.secrets import register_environment
 from oloproof.suite.config import Config, DerivedMetric, slice_key
 from oloproof.suite.dataset import load_dataset
+from oloproof.suite.judge_files import with_validations
 from oloproof.suite.outline import case_records, check_slice, derived_metric
 from oloproof.suite.policy import PolicySource, from_here, load_policy, project_files
 from oloproof.suite.validation import located, validate
@@ -98,7 +99,7 @@ def build_suite(
     slice_keys = list(dict.fromkeys([*map(slice_key, config.slices), *scopes]))
     outline = Outline(
         cases=case_records(cases, evaluators, slice_keys, files),
-        metrics=metrics,
+        metrics=with_validations(metrics, files),
         policy=policy,
         replicates=config.replicates,
         egress=None if config.egress is None else tuple(config.egress),
