@@ -1,9 +1,15 @@
-from typing import Literal
+"""Media files known by reference, and the formats they come in."""
+
+import base64
+import re
+from typing import Any, Literal, NamedTuple
 
 from oloproof.model.record import Record
 
 MediaKind = Literal["image", "audio", "video"]
 MediaRole = Literal["input", "output"]
+UNKNOWN_TYPE = "application/octet-stream"
+HEAD_BYTES = 4096
 
 
 class MediaItem(Record, frozen=True):
@@ -11,6 +17,7 @@ class MediaItem(Record, frozen=True):
 
     kind: MediaKind
     mime_type: str
+    """What the file's name or its reply claimed, if it claimed a format; else what it holds."""
     uri: str
     """Relative to the project when the file is inside it; empty when withheld."""
     sha256: str
@@ -20,3 +27,85 @@ class MediaItem(Record, frozen=True):
     width: int | None = None
     height: int | None = None
     duration_s: float | None = None
+
+
+class Format(NamedTuple):
+    name: str
+    kind: MediaKind
+    """The usual one. A container such as MP4 or Ogg may hold either audio or video."""
+    mime_type: str
+    signature: bytes
+    other_names: str = ""
+    """Further extensions and MIME subtypes."""
+
+
+# An ID3 tag may also open FLAC or AAC, so `format_of` looks behind it when it can.
+FORMATS = (
+    Format("png", "image", "image/png", rb"\x89PNG\r\n\x1a\n", "apng"),
+    Format("jpeg", "image", "image/jpeg", rb"\xff\xd8\xff", "jpg jfif pjpeg"),
+    Format("webp", "image", "image/webp", rb"RIFF....WEBP"),
+    Format("gif", "image", "image/gif", rb"GIF8[79]a"),
+    Format("avif", "image", "image/avif", rb"....ftypavi[fs]"),
+    Format("tiff", "image", "image/tiff", rb"II\*\0|MM\0\*", "tif"),
+    Format("bmp", "image", "image/bmp", rb"BM....\0\0\0\0"),
+    Format("wav", "audio", "audio/wav", rb"RIFF....WAVE", "wave vnd.wave"),
+    Format("flac", "audio", "audio/flac", rb"fLaC"),
+    Format("mp3", "audio", "audio/mpeg", rb"ID3[\2-\4]\0|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]", "mpeg"),
+    Format("aac", "audio", "audio/aac", rb"\xff[\xf1\xf9]"),
+    Format("ogg", "audio", "audio/ogg", rb"OggS\0", "oga ogv opus"),
+    Format("mov", "video", "video/quicktime", rb"....ftypqt  |\0...(moov|wide)", "quicktime"),
+    Format("mp4", "video", "video/mp4", rb"\0\0..ftyp(?!hei|hev|m[is]f1)", "m4a m4v"),
+    Format("webm", "video", "video/webm", rb"\x1a\x45\xdf\xa3.{0,60}webm", "weba"),
+    Format("mkv", "video", "video/x-matroska", rb"\x1a\x45\xdf\xa3", "matroska mka"),
+)
+_BY_NAME = {name: known for known in FORMATS for name in (known.name, *known.other_names.split())}
+
+
+def format_named(name: str) -> Format | None:
+    """The format meant by its name, an extension or a MIME type."""
+    return _BY_NAME.get(name.strip().lower().rpartition("/")[2].lstrip(".").removeprefix("x-"))
+
+
+def id3_length(head: bytes) -> int:
+    if not head.startswith(b"ID3"):
+        return 0
+    return 10 + sum(byte << shift for byte, shift in zip(head[6:10], (21, 14, 7, 0), strict=False))
+
+
+def format_of(head: bytes) -> Format | None:
+    """The format that a file's leading bytes show."""
+    for start in (head[id3_length(head) :], head):
+        for known in FORMATS:
+            if re.match(known.signature, start, re.DOTALL):
+                return known
+    return None
+
+
+# Backslashes are for JSON's escapes, which are still there in an excerpt of a reply.
+_INLINE = re.compile(
+    r"(?P<data_url>data:(?:image|audio|video)\\?/[^,\s]{1,80};base64,)[\w+/\\-]*"
+    r"(?:\r?\n[\w+/-]+)*={0,2}"
+    r"|(?<![\w+/\\-])[\w+/\\-]{40,}(?:\r?\n[\w+/-]+| [\w+/-]{40,})*={0,2}",
+    re.ASCII,
+)
+_OMITTED = "[media omitted]"
+
+
+def format_of_base64(text: str) -> Format | None:
+    digits = re.sub(r"\\[nr]|[^\w+/-]", "", text[:200], flags=re.ASCII)
+    return format_of(base64.urlsafe_b64decode(digits[: len(digits) // 4 * 4]))
+
+
+def without_media(value: Any) -> Any:
+    """A copy of a JSON value, less any data URL or base64 that holds a media file."""
+    if isinstance(value, str):
+        return _INLINE.sub(_omit, value) if len(value) >= 40 else value
+    if isinstance(value, dict):
+        return {key: without_media(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return [without_media(child) for child in value]
+    return value
+
+
+def _omit(match: re.Match[str]) -> str:
+    return _OMITTED if match["data_url"] or format_of_base64(match[0]) else match[0]

@@ -1,0 +1,88 @@
+"""Notice the cut-off files that ffmpeg would play without complaint."""
+
+import re
+import struct
+from pathlib import Path
+from typing import BinaryIO
+
+from oloproof.media.errors import CorruptMediaError
+from oloproof.model.media import Format, id3_length
+
+CUT_SHORT = "is cut short"
+_PLACEHOLDER_SIZE = 0x7FFF_0000
+"""A streaming writer cannot know the length, and puts 0 or at least this in its place."""
+_UNCOMPRESSED = (1, 3, 6, 7, 0xFFFE)
+_MAX_OGG_PAGE = 65_307
+_MAX_CHUNKS = 100_000
+
+
+def require_whole(path: Path, found: Format) -> None:
+    if found.name == "wav":
+        wav_duration(path)
+    elif is_whole := _WHOLE.get(found.name):
+        with path.open("rb") as file:
+            if not is_whole(file, path.stat().st_size):
+                raise CorruptMediaError(CUT_SHORT)
+
+
+def wav_duration(path: Path) -> float | None:
+    """The length of the samples that are really there. None if they are compressed."""
+    size, encoding, bytes_per_second = path.stat().st_size, 0, 0
+    with path.open("rb") as file:
+        finished = int.from_bytes(file.read(12)[4:8], "little") == size - 8
+        for _ in range(_MAX_CHUNKS):
+            header, start = file.read(8), file.tell()
+            length = int.from_bytes(header[4:], "little")
+            if len(header) < 8:
+                break
+            if header.startswith(b"fmt ") and len(fields := file.read(14)) == 14:
+                encoding, _, rate, _, block = struct.unpack("<HHIIH", fields)
+                bytes_per_second = rate * block
+            elif header.startswith(b"data"):
+                if length >= _PLACEHOLDER_SIZE or not (length or finished):
+                    length = min(length or size, size - start)
+                if length > size - start:
+                    break
+                if not length or not bytes_per_second:
+                    raise CorruptMediaError("holds no sound")
+                return length / bytes_per_second if encoding in _UNCOMPRESSED else None
+            file.seek(start + length + length % 2)
+    raise CorruptMediaError(CUT_SHORT)
+
+
+def _ogg_is_whole(file: BinaryIO, size: int) -> bool:
+    """The last page is complete and marked as the end of its stream."""
+    file.seek(max(size - _MAX_OGG_PAGE, 0))
+    tail = file.read()
+    if (start := tail.rfind(b"OggS\0")) < 0 or len(page := tail[start:]) < 27:
+        return False
+    body = 27 + page[26]
+    return bool(page[5] & 4) and len(page) >= body + sum(page[27:body])
+
+
+def _mp3_is_whole(file: BinaryIO, size: int) -> bool:
+    """Only a Xing header says how long an MP3 should be."""
+    start = file.seek(id3_length(file.read(10)))
+    xing = re.search(rb"(?:Xing|Info)\0\0\0[\3\7\13\17]....(....)", file.read(60), re.DOTALL)
+    return not xing or int.from_bytes(xing[1]) <= size - start
+
+
+def _boxes_are_whole(file: BinaryIO, size: int) -> bool:
+    position = 0
+    for _ in range(_MAX_CHUNKS):
+        file.seek(position)
+        header = file.read(16)
+        length = int.from_bytes(header[:4])
+        # Zero means "to the end", and what is not a box is padding that players skip.
+        if not length or not header[4:8].isalnum():
+            break
+        position += int.from_bytes(header[8:]) if length == 1 else length
+    return position <= size
+
+
+_WHOLE = {
+    "ogg": _ogg_is_whole,
+    "mp3": _mp3_is_whole,
+    "mp4": _boxes_are_whole,
+    "mov": _boxes_are_whole,
+}

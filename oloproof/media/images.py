@@ -1,0 +1,111 @@
+"""Decode an image the way a viewer shows it: upright, in sRGB, on a plain background."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import IO, Any
+
+from PIL import ExifTags, Image, ImageOps, ImageSequence
+
+from oloproof.media.containers import CUT_SHORT
+from oloproof.media.errors import CorruptMediaError
+from oloproof.model.media import Format
+
+MAX_PIXELS = 80_000_000
+MAX_ANIMATION_PIXELS = 2_000_000_000
+_TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels, the most that is decoded"
+
+
+@contextmanager
+def opened_image(file: IO[bytes], found: Format) -> Iterator[Image.Image]:
+    try:
+        image = Image.open(file, formats=[found.name.upper()])
+        if image.width * image.height > MAX_PIXELS:
+            raise CorruptMediaError(_TOO_LARGE)
+        yield image
+    except Image.DecompressionBombError:
+        raise CorruptMediaError(_TOO_LARGE) from None
+    except (CorruptMediaError, MemoryError):
+        raise
+    except Exception:  # Pillow's decoders raise nearly every built-in error.
+        raise CorruptMediaError(f"is a damaged or incomplete {found.name} file") from None
+
+
+def displayed_size(image: Image.Image) -> tuple[int, int]:
+    # A PNG's own getexif() would decode the whole image, and a TIFF opens already turned.
+    exif = Image.Image.getexif(image) if image.format != "TIFF" else {}
+    sideways = exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return (image.height, image.width) if sideways else image.size
+
+
+def decode_image(data: bytes, found: Format, side: int) -> tuple[Image.Image, tuple[int, int]]:
+    """The first frame in RGB or RGBA, and its full size. It may be reduced, but not below `side`.
+
+    Every frame is decoded, so that damage anywhere is noticed.
+    """
+    _require_ending(data, found)
+    with opened_image(io.BytesIO(data), found) as image:
+        size = displayed_size(image)
+        image.draft(None, (side, side))
+        first = ImageOps.exif_transpose(image)
+        # The further pictures of a JPEG are previews and gain maps.
+        later = ImageSequence.Iterator(image) if found.name != "jpeg" else ()
+        for count, frame in enumerate(later, 1):
+            pixels = frame.width * frame.height
+            if pixels > MAX_PIXELS or count * pixels > MAX_ANIMATION_PIXELS:
+                raise CorruptMediaError(f"has more than {MAX_ANIMATION_PIXELS:,} pixels in all")
+            frame.load()
+        return _in_srgb(first), size if found.name == "jpeg" else first.size
+
+
+def flattened(image: Image.Image) -> Image.Image:
+    """On white, unless it is a white shape that only its transparency outlines."""
+    if image.mode != "RGBA":
+        return image
+    on_white, on_black = (
+        Image.alpha_composite(Image.new("RGBA", image.size, colour), image).convert("RGB")
+        for colour in ("white", "black")
+    )
+    return on_black if is_flat(on_white) and not is_flat(on_black) else on_white
+
+
+def is_flat(image: Image.Image) -> bool:
+    darkest, lightest = image.convert("L").getextrema()
+    return bool(lightest - darkest <= 4)  # type: ignore[operator]
+
+
+def _require_ending(data: bytes, found: Format) -> None:
+    """Pillow forgives a lost ending, and any cut once some code sets LOAD_TRUNCATED_IMAGES."""
+    file = io.BytesIO(data)
+    with opened_image(file, found) as image:
+        if found.name == "jpeg" and data.find(b"\xff\xd9", file.tell()) < 0:
+            raise CorruptMediaError(CUT_SHORT)
+        if found.name == "gif" and not data.rstrip(b"\0\r\n").endswith(b"\0;"):
+            raise CorruptMediaError(CUT_SHORT)
+        image.verify()
+
+
+def _in_srgb(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if image.mode.startswith("I") or image.mode == "F":
+        # Converting would clip these, not scale them.
+        scale = 255 if image.mode == "F" else 1 / 257
+        image = image.convert("F").point(lambda value: value * scale + 0.5).convert("L")
+    if image.mode != "CMYK":
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    if profile and (transform := _transform(profile, image.mode)):
+        image = transform.apply(image)
+    return image.convert("RGB") if image.mode == "CMYK" else image
+
+
+@lru_cache(8)
+def _transform(profile: bytes, mode: str) -> Any:
+    from PIL import ImageCms
+
+    try:
+        target = "RGB" if mode == "CMYK" else mode
+        srgb, shareable = ImageCms.createProfile("sRGB"), ImageCms.Flags.NOCACHE
+        return ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, target, flags=shareable)
+    except ImageCms.PyCMSError:
+        return None  # Viewers ignore a profile that they cannot use.
