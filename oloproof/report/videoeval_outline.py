@@ -52,19 +52,19 @@ class _Reader(NamedTuple):
         if self.depth >= _MAX_DEPTH:
             return [Point(text="(nested too deeply to show)")]
         inner = _Reader(self.descriptions, self.depth + 1)
-        return inner._fields(value) if isinstance(value, dict) else inner._items(value)
+        return inner._of_object(value) if isinstance(value, dict) else inner._of_list(value)
 
-    def _fields(self, fields: dict[str, Any]) -> list[Point]:
+    def _of_object(self, fields: dict[str, Any]) -> list[Point]:
         described = _unpacked(fields.get("field_desc"))
         rest = {name: value for name, value in fields.items() if name != "field_desc"}
         if _is_glossary(described, rest):
-            return _Reader(self.descriptions | described, self.depth)._fields(rest)
+            return _Reader(self.descriptions | described, self.depth)._of_object(rest)
         found = {name: points for name, value in fields.items() if (points := self.points(value))}
         if len(found) == 1 and (name := next(iter(found))) in _WRAPPERS:
             return found[name]
         return [_labelled(self._label(name), points) for name, points in found.items()]
 
-    def _items(self, items: list[Any]) -> list[Point]:
+    def _of_list(self, items: list[Any]) -> list[Point]:
         found = [point for item in items if (point := self._item(_unpacked(item)))]
         if found and not any(point.label or point.under for point in found):
             joined = ", ".join(point.text for point in found)
