@@ -1,0 +1,69 @@
+"""Where an interval and its limits fall on an axis, in percent of the plot's width."""
+
+import math
+from collections.abc import Iterable
+
+from oloproof.model.policy import Rule
+from oloproof.model.record import Record
+from oloproof.model.result import Bounds
+from oloproof.model.run import Metric
+
+Limit = tuple[float, bool]
+"""A value, and whether the bad side is above it."""
+
+
+class Plot(Record, frozen=True):
+    lower: float
+    estimate: float
+    upper: float
+    ticks: list[tuple[float, str]]
+    zero: float | None
+    limits: list[Limit]
+
+
+def limits_of(rule: Rule) -> list[Limit]:
+    if rule.kind == "equivalence":
+        return [(-(rule.margin or 0), False), (rule.margin or 0, True)]
+    if rule.kind in ("superiority", "non_inferiority"):
+        margin = rule.margin or 0
+        return [(margin if rule.lower_is_better else -margin, rule.lower_is_better)]
+    sides = (rule.min, False), (rule.max, True)
+    return [(value, bad_above) for value, bad_above in sides if value is not None]
+
+
+class Scale:
+    """An axis with round ticks that covers `values`."""
+
+    def __init__(self, metric: Metric, values: Iterable[float], of_changes: bool) -> None:
+        self._is_rate, self._of_changes = metric.kind == "rate", of_changes
+        finite = [value for value in values if math.isfinite(value)] or [0]
+        low, high = min(finite), max(finite)
+        if of_changes:
+            high = max(high, -low)
+            low = -high
+        rough = (high - low or abs(high) or 1) / 4
+        power = 10 ** math.floor(math.log10(rough))
+        step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= rough)
+        first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+        if first == last:
+            first, last = first - 1, last + 1
+        self._ticks = [number * step for number in range(first, last + 1)]
+
+    def plot(self, bounds: Bounds, limits: Iterable[Limit]) -> Plot | None:
+        if bounds.estimate is None:
+            return None
+        return Plot(
+            *map(self._place, (bounds.lower, bounds.estimate, bounds.upper)),
+            ticks=[(self._place(tick), self._label(tick)) for tick in self._ticks],
+            zero=self._place(0) if self._of_changes else None,
+            limits=[(self._place(value), bad_above) for value, bad_above in limits],
+        )
+
+    def _place(self, value: float) -> float:
+        low, high = self._ticks[0], self._ticks[-1]
+        return round(100 * min(max((value - low) / (high - low), 0), 1), 2)
+
+    def _label(self, value: float) -> str:
+        sign = "+" if self._of_changes and value else ""
+        unit = "%" if self._is_rate and not self._of_changes else ""
+        return f"{value * (100 if self._is_rate else 1):{sign}.8g}{unit}".replace("-", "−")

@@ -1,0 +1,158 @@
+"""What a page says about a `Result`. It holds no case, so it is small enough to keep."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from oloproof.gate.kinds import compares
+from oloproof.model.record import Record
+from oloproof.model.result import Bounds, Decision, Measures, Result
+from oloproof.model.run import Change, Metric
+from oloproof.report import wording
+from oloproof.report.figures import Figures, tally
+from oloproof.report.html_plot import Plot, Scale, limits_of
+from oloproof.report.inert import plain, shorten
+from oloproof.report.judges import judge_badge, judge_notes
+from oloproof.report.terminal import interval_title
+
+MAX_ROWS = 100
+QUOTE = "\0"
+"""Stands on both sides of a user's text within a sentence. `plain` leaves none inside it."""
+
+_SEVERITY = ("FAIL", "MANUAL_REVIEW", "INSUFFICIENT_EVIDENCE", "PASS")
+
+
+class Ruling(Record, frozen=True):
+    rule: str
+    state: str
+    reason: str
+    finding: str
+    aside: str
+
+
+class Row(Record, frozen=True):
+    metric: str
+    scope: str
+    badge: str
+    estimate: str
+    interval: str
+    tally: str
+    levels: str
+    """For a change: the level before and after."""
+    plot: Plot | None
+    state: str
+    rulings: list[Ruling]
+
+
+class Cause(Record, frozen=True):
+    cause: str
+    count: int
+    ids: list[str]
+
+
+class Summary(Record, frozen=True):
+    gate: str
+    exit_code: int
+    cause: str
+    notes: list[str]
+    steps: list[str]
+    interval_title: str
+    states: dict[str, int]
+    moves: dict[str, int]
+    levels: list[Row]
+    differences: list[Row]
+    slices: list[Row]
+    slice_rows: int
+    changes: list[Change]
+    change_count: int
+    missing: list[Cause]
+
+
+def quote(text: str) -> str:
+    return QUOTE + plain(shorten(text, 300)) + QUOTE
+
+
+def summarise(result: Result) -> Summary:
+    run, compared = result.run, result.baseline is not None
+    ruled = {(d.rule.metric, _scope(d)): None for d in result.decisions}
+    places = [
+        (metric, scope)
+        for metric in run.metrics
+        for scope in ["", *(scope for name, scope in ruled if name == metric.id and scope)]
+    ]
+    sliced = [(metric, scope) for metric in run.metrics for scope in result.slices]
+    accept = f"A person must review this. If it is meant, run again with {quote('--accept')}."
+    get_baseline = f"Record a baseline with {quote('oloproof run --out FILE')}, and compare."
+    drawn = (r for r in run.cases if r.attempts or run.status != "stopped_early")
+    return Summary(
+        gate=result.gate,
+        exit_code=result.exit_code,
+        cause=wording.cause(result, quote),
+        notes=[*wording.run_notes(result, quote), *judge_notes(result, quote)],
+        steps=wording.next_steps(result, quote, accept, get_baseline),
+        interval_title=interval_title(result),
+        states=dict(Counter(record.state for record in drawn)),
+        moves={"broke": len(result.broke), "fixed": len(result.fixed), "flaky": len(result.flaky)},
+        levels=_rows(result, places, of_changes=False),
+        differences=_rows(result, places, of_changes=True) if compared else [],
+        slices=_rows(result, sliced[:MAX_ROWS], of_changes=compared),
+        slice_rows=len(sliced),
+        changes=sorted(result.changes, key=lambda change: not change.weakens)[:MAX_ROWS],
+        change_count=len(result.changes),
+        missing=[
+            Cause(cause, len(records), [record.id for record in records[:3]])
+            for cause, records in list(result.missing_causes.items())[:MAX_ROWS]
+        ],
+    )
+
+
+def _scope(decision: Decision) -> str:
+    return "=".join(decision.rule.scope or ())
+
+
+def _rows(result: Result, places: Sequence[tuple[Metric, str]], of_changes: bool) -> list[Row]:
+    found = []
+    spans: dict[str, list[float]] = {}
+    for metric, scope in places:
+        measures = result.slices.get(scope, Measures({})) if scope else result
+        bounds = (measures.differences if of_changes else measures.metrics).get(metric.id)
+        decisions = [
+            d
+            for d in result.decisions
+            if (d.rule.metric, _scope(d), compares(d.rule)) == (metric.id, scope, of_changes)
+        ]
+        limits = [limit for decision in decisions for limit in limits_of(decision.rule)]
+        # Rates share one axis, so that the eye can compare them.
+        span = spans.setdefault("" if metric.kind == "rate" else metric.id, [])
+        if bounds and bounds.estimate is not None:
+            span += [bounds.lower, bounds.estimate, bounds.upper, *(value for value, _ in limits)]
+        found.append((metric, scope, measures, bounds, decisions, limits, span))
+    rows = []
+    for metric, scope, measures, bounds, decisions, limits, span in found:
+        figures = Figures(metric, minus="−")
+        sides = measures.baseline_metrics.get(metric.id), measures.metrics.get(metric.id)
+        rows.append(
+            Row(
+                metric=metric.id,
+                scope=scope,
+                badge="" if scope else judge_badge(result, metric.id),
+                estimate=_estimate(figures, bounds),
+                interval=figures.interval(bounds) if bounds and bounds.estimate is not None else "",
+                tally=tally(bounds) if bounds else "Not comparable with the baseline",
+                levels=" → ".join(_estimate(figures, side) for side in sides) * of_changes,
+                plot=Scale(metric, span, of_changes).plot(bounds, limits) if bounds else None,
+                state=min((d.state for d in decisions), key=_SEVERITY.index, default=""),
+                rulings=[_ruling(decision, result) for decision in decisions],
+            )
+        )
+    return rows
+
+
+def _estimate(figures: Figures, bounds: Bounds | None) -> str:
+    return (bounds and figures.estimate(bounds)) or "–"
+
+
+def _ruling(decision: Decision, result: Result) -> Ruling:
+    tolerated = decision.state != "PASS" and decision.effect != "block"
+    aside = "accepted" if decision.accepted_by else "does not block" * tolerated
+    finding = wording.finding(decision, result)
+    return Ruling(decision.rule.id, decision.state, decision.reason, finding, aside)
