@@ -1,7 +1,9 @@
 """Grade answers, through the judgment cache."""
 
+import asyncio
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -30,9 +32,11 @@ def judgment_key(record: CaseRecord, execution: Execution, from_table: bool) -> 
 
 
 class Grading:
-    def __init__(self, criteria: Sequence[_Criterion], store: Store) -> None:
-        self._criteria, self._store = criteria, store
-        self._seeds: dict[str, dict[str, Verdict]] = {}
+    def __init__(self, criteria: Sequence[_Criterion], store: Store, asks_a_model: bool) -> None:
+        self._criteria, self._store, self._asks_a_model = criteria, store, asks_a_model
+        self._settled: dict[str, dict[str, Verdict]] = {}
+        """Verdicts that the store lacks, or has only queued."""
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.hits = self.misses = 0
 
     @classmethod
@@ -52,18 +56,17 @@ class Grading:
             for e in suite.evaluators
             if only is None or e.criterion in only
         ]
-        return cls(criteria, store)
+        return cls(criteria, store, any(metric.served_by for metric in suite.outline.metrics))
 
     def seed_from(self, baseline: Run, from_table: bool) -> None:
-        """An answer that the baseline's judge already graded keeps that verdict, at no cost."""
-        versions = {metric.id: metric.version for metric in baseline.metrics if metric.judged}
+        """An answer that a model graded for the baseline keeps that verdict, at no cost."""
+        versions = {metric.id: metric.version for metric in baseline.metrics if metric.served_by}
         for record in baseline.cases if versions else ():
             for attempt in record.attempts:
-                self._seeds[judgment_key(record, attempt.execution, from_table)] = {
-                    versions[name]: verdict
-                    for name, verdict in attempt.verdicts.items()
-                    if name in versions and verdict.outcome != "missing"
-                }
+                key = judgment_key(record, attempt.execution, from_table)
+                for name, verdict in attempt.verdicts.items():
+                    if name in versions and verdict.outcome != "missing":
+                        self._settled.setdefault(key, {})[versions[name]] = verdict
 
     def has_all_verdicts(self, case: Case, record: CaseRecord, execution: Execution) -> bool:
         known = self._store.judgments(judgment_key(record, execution, case.from_table))
@@ -78,16 +81,32 @@ class Grading:
     ) -> dict[str, Verdict]:
         """The verdicts on an answer, scrubbed, by criterion."""
         key = judgment_key(record, execution, case.from_table)
-        known = self._store.judgments(key) | self._seeds.get(key, {})
         expected = None if case.expected is ABSENT else case.expected
         sample = Sample(
             case.input, execution.output, expected, case.metadata, execution.media, case.from_table
         )
+        criteria = [
+            criterion
+            for criterion in self._criteria
+            if criterion.name not in record.excluded and (only is None or criterion.name in only)
+        ]
+        if not self._asks_a_model:
+            return await self._grade(key, sample, criteria)
+        # Equal answers wait for the first, so that they share its verdict and its cost.
+        async with self._turns.setdefault(key, asyncio.Lock()):
+            return await self._grade(key, sample, criteria)
+
+    async def _grade(
+        self, key: str, sample: Sample, criteria: Sequence[_Criterion]
+    ) -> dict[str, Verdict]:
+        known = self._store.judgments(key)
+        for version, verdict in self._settled.get(key, {}).items():
+            # A stored copy of the same verdict may have the rationale that a run file withheld.
+            if version not in known or known[version].value != verdict.value:
+                known[version] = verdict
         verdicts, learnt = {}, False
         try:
-            for name, version, grade, trust_cache in self._criteria:
-                if name in record.excluded or (only is not None and name not in only):
-                    continue
+            for name, version, grade, trust_cache in criteria:
                 if trust_cache and version in known:
                     self.hits += 1
                     verdicts[name] = _without_cost(known[version])
@@ -100,6 +119,8 @@ class Grading:
             # Also when interrupted: a verdict that was paid for is kept.
             if learnt:
                 self._store.put_judgments(key, known)
+                if self._asks_a_model:
+                    self._settled[key] = known
         return verdicts
 
 

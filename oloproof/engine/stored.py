@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from oloproof.gate.fit import require_applicable_rule
 from oloproof.model.errors import ConfigError
 from oloproof.model.observer import Observer
@@ -82,7 +84,7 @@ def decide_stored(
     if baseline:
         check_baseline(baseline, run.project)
         run = _with_regrading(run, baseline, config, observer or Observer())
-    return decide(run, policy, baseline, accepted_by=accepted_by)
+    return decide(_validated_here(run, config), policy, baseline, accepted_by=accepted_by)
 
 
 def _policy_for(run: Run, config: Path, policies: PolicySources) -> Policy:
@@ -90,6 +92,14 @@ def _policy_for(run: Run, config: Path, policies: PolicySources) -> Policy:
 
     policy = load_policy(project_files(config), from_here(policies))
     return policy if policy.rules else run.policy
+
+
+def _validated_here(run: Run, config: Path) -> Run:
+    """Like the policy, a validation beside the config replaces the one that the run carries."""
+    from oloproof.suite.judge_files import with_validations
+    from oloproof.suite.policy import project_files
+
+    return replace(run, metrics=with_validations(run.metrics, project_files(config)))
 
 
 def _with_regrading(run: Run, baseline: Run, config: Path, observer: Observer) -> Run:

@@ -144,7 +144,7 @@ def _search(
                 continue
             if verdict and verdict.outcome in _PASSED:
                 verdicts[key] = _PASSED[verdict.outcome]
-            elif record.case and "raw_outputs" not in run.withheld and not execution.scrubbed:
+            elif record.case and "raw_outputs" not in run.withheld:
                 outputs[key] = _Output(record.case, record, execution)
             else:
                 continue

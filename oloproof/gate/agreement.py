@@ -39,6 +39,18 @@ def is_validated(validation: Validation | None, required: float) -> bool:
     return validation is not None and _enough(_shares(validation.comparisons), required)
 
 
+def flatters(new: Agreement, old: Agreement) -> bool:
+    """Whether any rule could be easier to pass with `new`."""
+    return new.accepted and (
+        not old.accepted
+        or new.overall.lower > old.overall.lower
+        or max(new.bias.most, 0) < old.bias.most
+        or min(new.bias.least, 0) > old.bias.least
+        or new.bias.upper < old.bias.upper
+        or new.bias.lower > old.bias.lower
+    )
+
+
 def bias_of(validation: Validation, confidence: float = 0.95) -> Bias:
     """Whatever is unknown counts at its worst for each end."""
     units = _by_unit(validation.comparisons)

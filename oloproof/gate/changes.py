@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from oloproof.model.labels import MIN_AGREEMENT
 from oloproof.model.policy import Rule
 from oloproof.model.run import Change, Metric, Outline
 
 _IDENTITY = ("metric", "kind", "scope", "direction")
+_JUDGING = ("min_judge_agreement", "judge_bias")
 _HIGHER_IS_LOOSER = ("max", "margin", "max_failures", "max_regressions", "max_missing_fraction")
 
 
@@ -41,7 +43,25 @@ def _evaluators(old: Outline, new: Outline) -> Iterator[Change]:
             yield Change("evaluator", before.id, "removed", before.id in gated)
         elif after.version != before.version:
             yield Change("evaluator", before.id, "edited", before.id in gated, _keys(before, after))
+        else:
+            if after.served_by != before.served_by:
+                yield Change("evaluator", before.id, "edited", before.id in gated, "base_url")
+            if after.validation or before.validation:
+                yield from _validation(before, after, before.id in gated)
     yield from (Change("evaluator", name, "added") for name in remaining)
+
+
+def _validation(before: Metric, after: Metric, gated: bool) -> Iterator[Change]:
+    """A first validation is free. One that now flatters the same judge needs a second look."""
+    if not (before.validation and after.validation):
+        yield Change("validation", before.id, "added" if after.validation else "removed")
+    elif set(before.validation.comparisons) != set(after.validation.comparisons):
+        from oloproof.gate.agreement import agreement_of, flatters
+
+        old, new = (agreement_of(v, MIN_AGREEMENT) for v in (before.validation, after.validation))
+        counts = " → ".join(f"{a.overall.right} of {a.overall.total}" for a in (old, new))
+        weakens = gated and flatters(new, old)
+        yield Change("validation", before.id, "edited", weakens, f"labels agreed with: {counts}")
 
 
 def _keys(before: Metric, after: Metric) -> str:
@@ -80,12 +100,14 @@ def _as_strict(new: Rule, old: Rule) -> bool:
         and set(new.block_on) >= set(old.block_on)
         and new.requires_manual_review >= old.requires_manual_review
         and new.inference.confidence >= old.inference.confidence
+        and new.min_judge_agreement >= old.min_judge_agreement
+        and new.judge_bias in (old.judge_bias, "interval")
     )
 
 
 def _differences(before: Rule, after: Rule) -> str:
     def settings(rule: Rule) -> dict[str, object]:
-        keys = (*_IDENTITY, "min", *_HIGHER_IS_LOOSER, "requires_manual_review")
+        keys = (*_IDENTITY, "min", *_HIGHER_IS_LOOSER, "requires_manual_review", *_JUDGING)
         return {key: getattr(rule, key) for key in keys} | {
             "scope": rule.scope and "=".join(rule.scope),
             "block_on": f"[{', '.join(sorted(rule.block_on))}]",

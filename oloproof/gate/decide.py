@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from oloproof.gate import moves
+from oloproof.gate.agreement import agreement_of
 from oloproof.gate.changes import suite_changes
 from oloproof.gate.columns import Table
 from oloproof.gate.fit import check_rules
@@ -60,6 +61,11 @@ def decide(
         fixed=moves.cases_that(moves.fixed, table),
         flaky=moves.cases_that(moves.flaky, table),
         missing_causes=moves.missing_by_cause(table),
+        judges={
+            metric.id: agreement_of(metric.validation, policy.agreement_for(metric.id))
+            for metric in run.metrics
+            if metric.validation
+        },
     )
 
 

@@ -29,7 +29,7 @@ def best_decision(rule: Rule, outline: Outline) -> Decision:
     )
     ideal = Run(
         cases=tuple(replace(c, attempts=(attempt,) * outline.replicates) for c in outline.cases),
-        metrics=tuple(replace(metric, judged=False) for metric in outline.metrics),
+        metrics=tuple(replace(metric, judged=False, validation=None) for metric in outline.metrics),
         policy=outline.policy,
         replicates=outline.replicates,
         id="ideal",

@@ -35,6 +35,10 @@ def _misfit(rule: Rule, metric: Metric) -> str | None:
             f"say which way `{metric.id}` is better: `direction: max` when lower is better, "
             "`direction: min` when higher is."
         )
+    one_sided = "direction" in kind.fields or "max" in kind.fields
+    if metric.lower_is_better and one_sided and not rule.lower_is_better:
+        remedy = "Add `direction: max`" if kind.compares else "Use `max`"
+        return f"lower is better for `{metric.id}`. {remedy}."
     if metric.kind == "quantile":
         return None
     limits = [(key, getattr(rule, key), metric.low, metric.high) for key in ("min", "max")]

@@ -1,13 +1,12 @@
 """What each rule's interval would be on a larger suite that looked like this one."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from oloproof.gate.columns import Table
 from oloproof.gate.feasibility import best_decision
+from oloproof.gate.judging import measure_for
 from oloproof.gate.kinds import RULE_KINDS
-from oloproof.gate.measuring import Measured, Measurer
+from oloproof.gate.measuring import Measurer
 from oloproof.model.result import Plan, Projection, Result
 
 _SCALES = (1, 2, 5, 10)
@@ -20,8 +19,7 @@ def plan_rules(result: Result) -> list[Plan]:
         rule, projections = decision.rule, []
         if decision.outlook:
             kind = RULE_KINDS[rule.kind]
-            measure = measurer.difference if kind.compares else measurer.level
-            measured: Measured[Any] = measure(rule.metric, rule.scope, rule.inference)
+            measured, _ = measure_for(rule, measurer)
             for scale in _SCALES:
                 lower, upper = measured.at_scale(scale)
                 bounds = replace(measured.bounds, lower=lower, upper=upper)

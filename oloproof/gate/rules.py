@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from oloproof.gate.judging import may_decide, measure_for
 from oloproof.gate.kinds import RULE_KINDS
 from oloproof.gate.measuring import Measured, Measurer
 from oloproof.gate.outlook import outlook
@@ -15,12 +16,23 @@ _UNDECIDED: State = "INSUFFICIENT_EVIDENCE"
 
 def decide_rule(rule: Rule, measurer: Measurer, with_outlook: bool = True) -> Decision:
     decision = _obstacle(rule, measurer) or _weigh(rule, measurer, with_outlook)
+    if not may_decide(rule, measurer.table.metrics[rule.metric]):
+        decision = _withheld(decision)
     if rule.requires_manual_review and decision.effect != "block":
         effect = _effect(rule, "MANUAL_REVIEW")
         return replace(
             decision, state="MANUAL_REVIEW", reason="policy_requires_review", effect=effect
         )
     return decision
+
+
+def _withheld(decision: Decision) -> Decision:
+    """An unvalidated judge can neither pass nor fail a rule. What always blocks still does."""
+    if decision.reason in ("no_baseline", "no_observations", "too_many_missing"):
+        return decision
+    rule = decision.rule
+    effect = "block" if decision.state == "MANUAL_REVIEW" else _effect(rule, _UNDECIDED)
+    return Decision(rule, _UNDECIDED, "evaluator_not_validated", effect, decision.bounds)
 
 
 def _effect(rule: Rule, state: State) -> Effect:
@@ -44,8 +56,7 @@ def _obstacle(rule: Rule, measurer: Measurer) -> Decision | None:
 
 def _weigh(rule: Rule, measurer: Measurer, with_outlook: bool) -> Decision:
     kind = RULE_KINDS[rule.kind]
-    measure = measurer.difference if kind.compares else measurer.level
-    measured: Measured[Any] = measure(rule.metric, rule.scope, rule.inference)
+    measured, allowance = measure_for(rule, measurer)
     bounds, count = measured.bounds, None
     if bounds.estimate is None:
         return Decision(rule, _UNDECIDED, "no_observations", "block", bounds)
@@ -54,7 +65,9 @@ def _weigh(rule: Rule, measurer: Measurer, with_outlook: bool) -> Decision:
         state, reason = kind.decide(rule, count, possible)
     else:
         state, reason = kind.decide(rule, bounds.lower, bounds.upper)
-    decision = Decision(rule, state, reason, _effect(rule, state), bounds, count)
+    decision = Decision(
+        rule, state, reason, _effect(rule, state), bounds, count, bias_allowance=allowance
+    )
     # A count rule's own reason already says that missing cases are what blocks it.
     said = decision.effect == "block" and (kind.counts or state == "FAIL")
     if not said and _too_many_missing(decision, measured):

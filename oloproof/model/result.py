@@ -3,6 +3,7 @@
 from typing import Literal
 
 from oloproof.model.evidence import CaseRecord
+from oloproof.model.labels import Agreement
 from oloproof.model.policy import Rule, State
 from oloproof.model.record import Record
 from oloproof.model.run import Change, Run
@@ -60,6 +61,8 @@ class Decision(Record, frozen=True):
     """Failures or regressions, for a rule that counts them."""
     outlook: Outlook | None = None
     accepted_by: str | None = None
+    bias_allowance: float = 0.0
+    """How far `bounds` were moved against the rule, for the judge's bias in its favour."""
 
 
 class Projection(Record, frozen=True):
@@ -106,6 +109,8 @@ class Result(Measures, frozen=True, kw_only=True):
     fixed: tuple[CaseMove, ...]
     flaky: tuple[CaseMove, ...]
     missing_causes: dict[str, tuple[CaseRecord, ...]]
+    judges: dict[str, Agreement] = {}
+    """For each judged metric that has a validation, accepted or not."""
 
     @property
     def run_id(self) -> str:

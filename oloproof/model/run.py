@@ -31,6 +31,10 @@ class Metric(Record, frozen=True):
     judged: bool = False
     """A model grades it, so it decides nothing until it is validated."""
     validation: Validation | None = None
+    served_by: str = ""
+    """A digest of where its models are. One model may be at several addresses, so this is no
+    part of the version, but a change to it is reviewed."""
+    lower_is_better: bool = False
 
     @property
     def graded(self) -> bool:

@@ -1,15 +1,81 @@
 """What a report says about model judges."""
 
-from oloproof.model.result import Result
-from oloproof.report.wording import Quote
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from oloproof.model.labels import Agreement
+from oloproof.model.result import Decision, Result
+from oloproof.model.run import Metric, Run
+from oloproof.report.figures import Figures, counted
+from oloproof.report.validation import bias_text, share_text, shortfall
+from oloproof.report.wording import Quote, metric_of
+
+_TOKENS = {"input_tokens": "in", "output_tokens": "out", "transcriber_tokens": "to transcribe"}
 
 
 def judge_badge(result: Result, metric_id: str) -> str:
     """A few words to stand beside a judged metric's name. They hold no user text."""
-    judged = any(metric.judged for metric in result.run.metrics if metric.id == metric_id)
-    return "model-judged" if judged else ""
+    if not metric_of(result, metric_id).judged:
+        return ""
+    if (agreement := result.judges.get(metric_id)) is None:
+        return "judge not validated"
+    agrees = f"agrees with {agreement.overall.right} of {agreement.overall.total} labels"
+    return f"judge {agrees}" if agreement.accepted else f"judge not validated: {agrees}"
 
 
 def judge_notes(result: Result, quote: Quote) -> list[str]:
-    judged = [quote(metric.id) for metric in result.run.metrics if metric.judged]
-    return [f"Graded by a model: {', '.join(judged)}."] if judged else []
+    notes = [
+        _standing(metric, result.judges.get(metric.id), quote)
+        for metric in result.run.metrics
+        if metric.judged
+    ]
+    notes += [_allowance(d, result, quote) for d in result.decisions if d.bias_allowance]
+    if used := tokens_used(result.run):
+        parts = [f"{used[name]:,} {word}" for name, word in _TOKENS.items() if name in used]
+        notes.append(f"Judge tokens: {', '.join(parts)}.")
+    return notes
+
+
+def judges_json(result: Result) -> dict[str, Any]:
+    """The keys that judges add to the JSON result."""
+    judged = [metric.id for metric in result.run.metrics if metric.judged]
+    return {
+        "judges": {name: msgspec.to_builtins(result.judges.get(name)) for name in judged},
+        "tokens": tokens_used(result.run),
+    }
+
+
+def tokens_used(run: Run) -> dict[str, int]:
+    """In this run alone, grading the baseline again included."""
+    verdicts = [v for r in run.cases for a in r.attempts for v in a.verdicts.values() if v.facts]
+    for regraded in run.alignment.regraded.values() if run.alignment else ():
+        verdicts += [verdict for replicates in regraded.values() for verdict in replicates]
+    used = Counter[str]()
+    for verdict in verdicts:
+        used.update({k: n for k, n in verdict.facts.items() if k in _TOKENS and isinstance(n, int)})
+    return dict(used)
+
+
+def _standing(metric: Metric, agreement: Agreement | None, quote: Quote) -> str:
+    judge = f"The judge of {quote(metric.id)}"
+    if agreement is None or metric.validation is None:
+        return f"{judge} has no validation for its current version."
+    measured = f"agreement {share_text(agreement.overall)}, bias {bias_text(agreement.bias)}"
+    left_out = metric.validation.uncompared
+    rest = f" Not compared with it: {counted(left_out, 'label')}." if left_out else ""
+    if agreement.accepted:
+        return f"{judge} is validated: {measured}.{rest}"
+    return f"{judge} is not validated: {measured}. {shortfall(agreement)}{rest}"
+
+
+def _allowance(decision: Decision, result: Result, quote: Quote) -> str:
+    assert decision.bounds
+    rule, figures = decision.rule, Figures(metric_of(result, decision.rule.metric))
+    moved = "adding" if rule.lower_is_better else "taking off"
+    what = "largest plausible" if rule.judge_bias == "interval" else "measured"
+    return (
+        f"{quote(rule.id)} was decided on {figures.interval(decision.bounds)}, after {moved} "
+        f"{decision.bias_allowance * 100:.1f} points: the judge's {what} bias in its favour."
+    )

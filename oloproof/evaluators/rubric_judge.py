@@ -1,0 +1,156 @@
+"""`rubric_judge`: a model passes or fails each output against a rubric."""
+
+import unicodedata
+from typing import Annotated, Any, Literal, Self
+
+from msgspec.structs import replace
+from pydantic import Field, field_validator, model_validator
+
+from oloproof.evaluators.base import Evaluator, Grader, Tools
+from oloproof.evaluators.judge_media import MAX_IMAGES, Exhibits, MediaShower
+from oloproof.evaluators.judge_prompt import (
+    PROMPT_VERSION,
+    SCHEMA,
+    case_text,
+    instructions,
+    read_verdict,
+)
+from oloproof.evaluators.listening import Listener, model_slots
+from oloproof.media.programs import require_ffmpeg
+from oloproof.model.evidence import Failure, Sample, Verdict
+from oloproof.model.files import MB, ProjectFiles
+from oloproof.model.run import Metric
+from oloproof.model.settings import Lower, Name, Seconds, SettingError
+from oloproof.model.values import digest, is_number
+from oloproof.privacy.secrets import excerpt
+from oloproof.providers.chat import Answer, Chat, Question
+from oloproof.providers.endpoint import Endpoint, KeyVariable, resolve_url, route
+from oloproof.providers.table import PROVIDERS
+from oloproof.providers.transcriber import TranscriberSettings
+
+_DEFAULT_FRAMES = 4
+_MAX_RATIONALE = 4000
+
+
+class RubricJudge(Evaluator):
+    type: Literal["rubric_judge"]
+    provider: Annotated[Literal["openai", "openai_compatible", "anthropic"], Lower]
+    model: Name
+    base_url: str | None = Field(None, min_length=1, description="Where the provider is.")
+    api_key_env: KeyVariable | None = Field(None, description="The variable that holds the key.")
+    rubric_text: str | None = Field(None, description="When an output passes.")
+    rubric_file: str | None = Field(None, description="A text file holding the rubric.")
+    temperature: float | None = Field(None, ge=0, le=2)
+    max_tokens: int = Field(4096, ge=1, description="For the reply and any hidden reasoning.")
+    timeout_s: Seconds = 120
+    retries: int = Field(2, ge=0, le=10)
+    media: Annotated[Literal["input", "output", "all"] | None, Lower] = Field(
+        None, description="Show the judge the case's recorded media of this role."
+    )
+    video_frames: int | list[float] | None = Field(None, description="A count, or seconds.")
+    audio: Annotated[Literal["transcribe", "native"] | None, Lower] = None
+    transcriber: TranscriberSettings | None = None
+
+    @field_validator("video_frames", mode="before")
+    @classmethod
+    def _count_or_times(cls, given: Any) -> Any:
+        times = isinstance(given, list) and all(is_number(t) and 0 <= t < 1e6 for t in given)
+        count = str(len(given) if times else given)
+        if given is None or (count.isdecimal() and 1 <= int(count) <= MAX_IMAGES):
+            return given
+        raise ValueError(f"give a count, or a list of seconds such as [0.5, 2]: 1 to {MAX_IMAGES}.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        self.require_one_of("rubric_text", "rubric_file")
+        if self.provider == "openai_compatible" and not self.base_url:
+            raise SettingError("add `base_url`, such as http://localhost:11434/v1.", "provider")
+        for key in ("video_frames", "audio", "transcriber"):
+            if getattr(self, key) and not self.media:
+                raise SettingError("this needs `media: input`, `output` or `all`.", key)
+        if self.audio == "native" and self.provider == "anthropic":
+            raise SettingError("Anthropic's models do not hear. Use a `transcriber`.", "audio")
+        if self.audio == "native" and self.transcriber:
+            raise SettingError("give `audio: native` or `transcriber`, not both.", "audio")
+        if self.audio == "transcribe" and not self.transcriber:
+            raise SettingError("add a `transcriber` with its `model`.", "audio")
+        return self
+
+    def definition(self, files: ProjectFiles) -> dict[str, Any]:
+        parts = {
+            **self.model_dump(include={"type", "provider", "model", "temperature", "media"}),
+            "rubric": self._rubric(files),
+            "prompt": PROMPT_VERSION,
+            "video_frames": self.media and (self.video_frames or _DEFAULT_FRAMES),
+            "audio": "native" if self.audio == "native" else None,
+            "transcriber": self.transcriber and self.transcriber.definition,
+        }
+        return {key: value for key, value in parts.items() if value is not None}
+
+    def metric(self, files: ProjectFiles) -> Metric:
+        address = digest(self.base_url, self.transcriber and self.transcriber.base_url)
+        return replace(super().metric(files), judged=True, served_by=address)
+
+    def _rubric(self, files: ProjectFiles) -> str:
+        """The same text, and so the same judge, however an editor or git saved it."""
+        text = files.read_text(self.rubric_file, MB) if self.rubric_file else self.rubric_text
+        lines = unicodedata.normalize("NFC", text or "").strip().splitlines()
+        if not lines:
+            key = "rubric_file" if self.rubric_file else "rubric_text"
+            raise SettingError("the rubric is empty. Say when an output passes.", key)
+        return "\n".join(line.rstrip() for line in lines)
+
+    async def start(self, tools: Tools) -> Grader:
+        chat, shower, slots = self._chat(tools), self._shower(tools), model_slots(tools)
+        rubric = instructions(self._rubric(tools.files))
+
+        async def grade(sample: Sample) -> Verdict:
+            shown = await shower.exhibits(sample.media) if shower else Exhibits()
+            if shown.fault:
+                return Verdict("failed", reason=shown.fault, facts=shown.facts)
+            case = case_text(sample, shown.transcripts)
+            question = Question(
+                self.model,
+                rubric,
+                shown.attachments,
+                case,
+                SCHEMA,
+                self.max_tokens,
+                self.temperature,
+            )
+            async with slots:
+                answer = await chat.ask(question)
+            used = {"input_tokens": answer.input_tokens, "output_tokens": answer.output_tokens}
+            return replace(
+                _verdict(answer, case),
+                transcript="\n".join(f"{name}: {said}" for name, said in shown.transcripts.items()),
+                facts=shown.facts | {name: n for name, n in used.items() if isinstance(n, int)},
+            )
+
+        return grade
+
+    def _chat(self, tools: Tools) -> Chat:
+        provider, notice = PROVIDERS[self.provider], tools.observer.notice
+        url = route(resolve_url(self.base_url, provider.home, "judge"), provider.path)
+        key_variable = self.api_key_env or (provider.home.key_variable if provider.home else None)
+        endpoint = Endpoint("judge", url, key_variable, self.timeout_s, self.retries, notice)
+        tools.cleanup.push_async_exit(endpoint.client)
+        return Chat(provider, endpoint, notice)
+
+    def _shower(self, tools: Tools) -> MediaShower | None:
+        if self.media is None:
+            return None
+        if self.video_frames:
+            require_ffmpeg()
+        listener = Listener.shared(self.transcriber, tools) if self.transcriber else None
+        frames = self.video_frames or _DEFAULT_FRAMES
+        return MediaShower(self.criterion, self.media, frames, self.audio == "native", listener)
+
+
+def _verdict(answer: Answer, case: str) -> Verdict:
+    if not answer.unfinished and (found := read_verdict(answer.text, case)):
+        passed, why = found
+        return Verdict("passed" if passed else "failed", rationale=excerpt(why, _MAX_RATIONALE))
+    # The reply is kept as the rationale, so that it leaves the machine only where those may.
+    failure = Failure("VerdictError", f"the judge's reply {answer.unfinished or 'has no verdict'}")
+    return Verdict("missing", failure=failure, rationale=excerpt(answer.text))
