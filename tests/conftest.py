@@ -3,6 +3,7 @@ import socket
 import pytest
 from hypothesis import settings
 
+from tests.support.action import Repository
 from tests.support.project import Project
 from tests.support.service import Service
 
@@ -35,3 +36,11 @@ def closed_url():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@pytest.fixture
+def repo(project):
+    """`project` as a repository on a stand-in GitHub."""
+    repository = Repository(project)
+    yield repository
+    repository.github.stop()

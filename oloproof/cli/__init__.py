@@ -1,15 +1,13 @@
 """The `oloproof` command. Each file in `commands/` holds one command, named after the file."""
 
-import io
 import pkgutil
-import signal
-import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
 from oloproof.cli import commands
+from oloproof.console import take_over_process, tell
 
 
 class _Commands(click.Group):
@@ -29,7 +27,6 @@ class _Commands(click.Group):
             raise
         except (Exception, KeyboardInterrupt) as error:
             # Python and click would exit 1 here, which means that a rule failed.
-            from oloproof.cli.console import tell
             from oloproof.privacy.crashes import describe_error
 
             message, exit_code = describe_error(error)
@@ -49,8 +46,5 @@ def cli() -> None:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    take_over_process()
     cli(prog_name="oloproof")

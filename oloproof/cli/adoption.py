@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from oloproof.cli.console import TerminalObserver, show, tell
 from oloproof.cli.scaffold import EXAMPLES, write_new
+from oloproof.console import TerminalObserver, show, tell
 from oloproof.engine.starter import run_twice, starter_rules
 from oloproof.model.errors import ConfigError
 from oloproof.model.result import Result

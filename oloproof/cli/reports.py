@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import click
 
-from oloproof.cli.console import has_colour, show, tell
+from oloproof.console import has_colour, show, tell
 from oloproof.model.result import Result
 from oloproof.privacy.content import PRIVATE_REPOSITORY_EGRESS, egress_of, restrict_result
 from oloproof.privacy.crashes import describe_error

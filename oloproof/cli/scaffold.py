@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from oloproof.cli.console import show
+from oloproof.console import show
 from oloproof.model.errors import ConfigError, suggest
 from oloproof.report.inert import plain
 from oloproof.store.run_file import write_file

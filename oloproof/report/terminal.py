@@ -13,8 +13,8 @@ _ACCEPT = "A person must review this. If it is meant, run again with --accept."
 _GET_BASELINE = "Record a baseline with `oloproof run --out FILE`, and pass it with --baseline."
 
 
-def run_text(result: Result, colour: bool = False) -> str:
-    """For `run` and `gate`."""
+def run_text(result: Result, colour: bool = False, with_steps: bool = True) -> str:
+    """For `run` and `gate`. The next steps are worded for the CLI."""
     run = result.run
     decided = "UNDECIDED" if result.gate == "UNDECIDED" else "DECIDED"
     lines = [plain(f"Run {run.id} [{decided}/{run.status.upper()}]"), _gate_line(result)]
@@ -24,7 +24,7 @@ def run_text(result: Result, colour: bool = False) -> str:
     lines.append(_metrics_table(result))
     if result.baseline:
         lines += [plain(f"Change from {_identity(result.baseline)}"), *_differences(result)]
-    return "\n".join([*lines, cache_line(run), *_remarks(result)])
+    return "\n".join([*lines, cache_line(run), *_remarks(result, with_steps)])
 
 
 def comparison_text(result: Result) -> str:
@@ -103,7 +103,7 @@ def _listing(items: list[str]) -> str:
     return ", ".join(items[:_LISTED]) + more
 
 
-def _remarks(result: Result) -> list[str]:
+def _remarks(result: Result, with_steps: bool = True) -> list[str]:
     lines = []
     if reusable := result.run.cache.reusable:
         lines.append(f"{counted(reusable, 'stored output')} could have served; --reuse uses them.")
@@ -118,5 +118,5 @@ def _remarks(result: Result) -> list[str]:
         if changes := [change_text(c) for c in result.changes if c.weakens == weakens]:
             lines.append(f"{title}: {_listing(changes)}")
     lines += [*wording.run_notes(result, str), *judge_notes(result, str)]
-    steps = wording.next_steps(result, str, _ACCEPT, _GET_BASELINE)
+    steps = wording.next_steps(result, str, _ACCEPT, _GET_BASELINE) if with_steps else []
     return [plain(line) for line in [*lines, *(f"Next: {step}" for step in steps)]]

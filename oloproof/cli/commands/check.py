@@ -14,7 +14,7 @@ def command(
     config: Path, policies: tuple[Path, ...], url: str | None, system_version: str | None
 ) -> None:
     """Check the suite and its policy, without calling anything."""
-    from oloproof.cli.console import TerminalObserver, show
+    from oloproof.console import TerminalObserver, show
     from oloproof.engine.checking import check_suite
     from oloproof.gate.feasibility import unpassable_rules
     from oloproof.report.figures import counted

@@ -22,8 +22,8 @@ def command(
 
     Each is a run id, a unique prefix, `latest`, or a run file.
     """
-    from oloproof.cli.console import TerminalObserver
     from oloproof.cli.reports import Reports
+    from oloproof.console import TerminalObserver
     from oloproof.engine.stored import decide_stored, find_run
 
     reports = Reports(**asked)

@@ -14,8 +14,8 @@ from oloproof.cli import options
 @options.url
 def command(folder: Path, example: str | None, ci: str | None, url: str | None) -> None:
     """Start a suite, or add one to CI. No file is overwritten."""
-    from oloproof.cli.console import show
     from oloproof.cli.scaffold import copy_example, describe_examples
+    from oloproof.console import show
 
     if example == "list":
         return show(describe_examples())

@@ -15,7 +15,7 @@ def command(run: str, config: Path, failures: bool, case_id: str | None) -> None
 
     RUN is a run id, a unique prefix, `latest`, or a run file.
     """
-    from oloproof.cli.console import show
+    from oloproof.console import show
     from oloproof.engine.stored import find_run
     from oloproof.model.errors import ConfigError, suggest
     from oloproof.report.cases import case_text, failures_text, overview_text

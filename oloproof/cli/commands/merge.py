@@ -11,7 +11,7 @@ from oloproof.cli import options
 @click.option("--out", type=options.FILE, required=True, help="The run file to write.")
 def command(files: tuple[str, ...], config: Path, out: Path) -> None:
     """Join the shards of a run into one run file."""
-    from oloproof.cli.console import show
+    from oloproof.console import show
     from oloproof.engine.shards import merge_runs
     from oloproof.engine.stored import find_run, save_run
     from oloproof.report.inert import plain

@@ -15,7 +15,7 @@ def command(run: str, config: Path, policies: tuple[Path, ...], baseline: str | 
 
     RUN is a run id, a unique prefix, `latest`, or a run file.
     """
-    from oloproof.cli.console import show
+    from oloproof.console import show
     from oloproof.engine.stored import decide_stored, find_run
     from oloproof.gate.planning import plan_rules
     from oloproof.report.sizing import plan_text

@@ -37,8 +37,8 @@ def command(
     """Run the suite against the system, and decide its policy."""
     if baseline is not None and baseline_url is not None:
         raise click.UsageError("Give --baseline or --baseline-url, not both.")
-    from oloproof.cli.console import TerminalObserver
     from oloproof.cli.reports import Reports
+    from oloproof.console import TerminalObserver
     from oloproof.engine.evaluating import run_and_decide, run_live_baseline
     from oloproof.engine.running import RunOptions, run_suite
     from oloproof.engine.shards import Shard
@@ -70,7 +70,7 @@ def command(
 
 
 def _finish_shard(run: "Run", out: Path | None, as_json: bool) -> None:
-    from oloproof.cli.console import show, tell
+    from oloproof.console import show, tell
     from oloproof.engine.shards import shard_outcome
     from oloproof.engine.stored import save_run
     from oloproof.report.inert import plain

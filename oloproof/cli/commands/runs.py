@@ -10,7 +10,7 @@ from oloproof.cli import options
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many.")
 def command(config: Path, limit: int) -> None:
     """List the stored runs, newest first."""
-    from oloproof.cli.console import show
+    from oloproof.console import show
     from oloproof.engine.stored import has_store, open_store
     from oloproof.report.cases import runs_text
 

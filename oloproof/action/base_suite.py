@@ -1,0 +1,83 @@
+"""The suite as it stood before a change, so that the change answers only for its own edits."""
+
+import errno
+import io
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+from oloproof.action.baselines import Baseline
+from oloproof.action.job import Job
+from oloproof.gate.changes import suite_changes
+from oloproof.github.history import compare, file_at
+from oloproof.model.errors import ConfigError
+from oloproof.model.files import ProjectFiles, open_on_disk
+from oloproof.model.policy import Policy
+from oloproof.model.run import Change
+from oloproof.model.yaml_document import YamlDocument
+from oloproof.suite.policy import DEFAULT_POLICIES, load_policy
+from oloproof.suite.suite import Suite, build_suite
+
+_UNREADABLE = Change("setting", "suite", "edited", True, "the base's suite cannot be loaded")
+
+
+class BaseSuite:
+    """The checkout, with each file that the change touches read from its base instead.
+
+    None of the base's code is run.
+    """
+
+    def __init__(
+        self, job: Job, suite: Suite, base: str, checkout: str, baseline: Baseline | None
+    ) -> None:
+        self._job, self._suite, self._base, self._checkout = job, suite, base, checkout
+        self._baseline = baseline
+        self._files = ProjectFiles(suite.files.root, self._open)
+        self._read: set[str] = set()
+
+    @property
+    def exists(self) -> bool:
+        return self._files.exists(self._job.inputs.config.name)
+
+    @cached_property
+    def suite(self) -> Suite | None:
+        recorded = self._baseline.run.policy.files if self._baseline else ()
+        defaults = () if self._job.inputs.policy else DEFAULT_POLICIES
+        # The baseline's too, or pointing `policy` at a laxer file would go unnoticed.
+        names = dict.fromkeys([*recorded, *self._suite.outline.policy.files, *defaults])
+        sources = [name for name in names if self._files.exists(name)]
+        try:
+            document = YamlDocument.read(self._files, self._job.inputs.config.name)
+            policy = load_policy(self._files, sources) if sources else Policy()
+            return build_suite(document, self._files, policy)
+        except ConfigError:
+            return None
+
+    def changes(self) -> tuple[Change, ...]:
+        now, baseline = self._suite.outline, self._baseline
+        recorded = suite_changes(baseline.run, now) if baseline else None
+        if self.suite is None:
+            return recorded if recorded is not None else (_UNREADABLE,) if self.exists else ()
+        own = suite_changes(self.suite.outline, now)
+        if baseline and recorded and recorded != own and not self._base_edited_since(baseline.sha):
+            # No commit explains the difference: the dataset is generated or fetched.
+            return recorded
+        return own
+
+    def _base_edited_since(self, sha: str) -> bool:
+        edited = compare(self._job.rest, sha, self._base).files
+        return edited is None or not edited.isdisjoint(self._read)
+
+    def _open(self, path: Path) -> BinaryIO:
+        rest, workspace = self._job.rest, self._job.rest.workflow.workspace.resolve()
+        if not path.resolve().is_relative_to(workspace):
+            return open_on_disk(path)
+        name = path.resolve().relative_to(workspace).as_posix()
+        self._read.add(name)
+        touched = compare(rest, self._base, self._checkout).files
+        if touched is not None and name not in touched:
+            return open_on_disk(path)
+        content = file_at(rest, name, self._base)
+        if content is None:
+            raise FileNotFoundError(errno.ENOENT, "the base has no such file")
+        return io.BytesIO(content)

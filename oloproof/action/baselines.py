@@ -1,0 +1,114 @@
+"""Find the baseline that a change may be compared with."""
+
+from typing import NamedTuple
+
+from oloproof.action.activity import RECORDING_EVENTS, repository_fact
+from oloproof.action.job import RUN_FILE, Job
+from oloproof.action.waiting import polls
+from oloproof.github import artifacts
+from oloproof.github.artifacts import Artifact
+from oloproof.github.history import Ancestor, History
+from oloproof.github.rest import GitHubError, NotFoundError
+from oloproof.model.errors import ConfigError
+from oloproof.model.run import Run
+from oloproof.store.run_file import decode_run
+
+_TRUSTED_EVENTS = (*RECORDING_EVENTS, "deployment_status")
+
+
+class Baseline(NamedTuple):
+    run: Run
+    sha: str
+    distance: int
+    """How many commits before the one that was wanted."""
+    workflow_path: str
+
+
+def unfit_as_baseline(run: Run) -> str | None:
+    """Such a run would block every comparison, while an older one could still serve."""
+    if run.status != "complete":
+        return "the run did not finish"
+    if run.lost_shards:
+        return "shards are absent"
+    unanswered = sum(record.first_failure() is not None for record in run.cases)
+    if run.outage or unanswered > len(run.cases) / 2:
+        return "the system or its grading was down"
+    return None
+
+
+class BaselineSearch:
+    """For `sha`, or else its nearest ancestor. A failed lookup raises: it is not "none"."""
+
+    def __init__(self, job: Job, history: History, sha: str, branch: str) -> None:
+        self._job, self._rest, self._history, self._sha = job, job.rest, history, sha
+        self._branches = branch, repository_fact(job.rest, "default_branch")
+        self._opened: dict[int, Run | None] = {}
+
+    def find(self) -> Baseline | None:
+        """Waits while the commit's own baseline is still being made."""
+        for _ in polls(self._job.inputs.wait_timeout, f"the baseline of {self._sha[:7]}"):
+            found = self._look()
+            if (found and not found.distance) or not self._being_made(found):
+                break
+        return found
+
+    def _being_made(self, nearest: Baseline | None) -> bool:
+        workflow = self._rest.workflow
+        paths = workflow.path, nearest and nearest.workflow_path
+        return any(
+            run.event in _TRUSTED_EVENTS and run.path in paths and run.id != workflow.run_id
+            for run in artifacts.unfinished_runs(self._rest, self._sha)
+        )
+
+    def _look(self) -> Baseline | None:
+        name, found = self._job.artifact("baseline"), None
+        seen: list[Artifact] = []
+        line = self._history.line_from(self._sha)
+        for page in artifacts.pages_named(self._rest, name):
+            seen += [a for a in page if a.name == name and not a.expired and self._is_ours(a)]
+            found = self._nearest(seen, line)
+            # An artifact cannot be older than its commit, so later pages hold nothing nearer.
+            nearer = [a.committed for a in line.values() if found and a.distance < found.distance]
+            if found and all(made and page and page[-1].created < made for made in nearer):
+                return found
+        while seen and not found and self._history.extend():
+            found = self._nearest(seen, self._history.line_from(self._sha))
+        return found
+
+    def _is_ours(self, artifact: Artifact) -> bool:
+        """A fork's runs store their artifacts here too, under any branch name they like."""
+        origin, ours = artifact.workflow_run, self._rest.workflow.repository_id
+        return origin is not None and origin.repository_id == origin.head_repository_id == ours
+
+    def _nearest(self, seen: list[Artifact], line: dict[str, Ancestor]) -> Baseline | None:
+        newest_first = sorted(seen, key=lambda artifact: artifact.created, reverse=True)
+        on_line = [
+            (line[origin.head_sha].distance, artifact, origin.id, origin)
+            for artifact in newest_first
+            if (origin := artifact.workflow_run) and origin.id and origin.head_sha in line
+        ]
+        for distance, artifact, run_id, origin in sorted(on_line, key=lambda item: item[0]):
+            facts = artifacts.run_facts(self._rest, run_id)
+            # A deployment by commit has no branch; being on the line vouches for it.
+            on_branch = origin.head_branch in self._branches or facts.event == "deployment_status"
+            if facts.event in _TRUSTED_EVENTS and on_branch and (run := self._open(artifact)):
+                return Baseline(run, str(origin.head_sha), distance, facts.path)
+        return None
+
+    def _open(self, artifact: Artifact) -> Run | None:
+        if artifact.id not in self._opened:
+            try:
+                run = read_run_artifact(artifacts.download(self._rest, artifact), artifact)
+                self._opened[artifact.id] = None if unfit_as_baseline(run) else run
+            except NotFoundError:
+                self._opened[artifact.id] = None  # It expired after it was listed.
+        return self._opened[artifact.id]
+
+
+def read_run_artifact(files: dict[str, bytes], artifact: Artifact, name: str = RUN_FILE) -> Run:
+    try:
+        return decode_run(
+            files.get(name, b""), f"{name} in artifact {artifact.id} ({artifact.name})"
+        )
+    except ConfigError as error:
+        raise GitHubError(str(error)) from None  # The pull request's configuration is not at fault.

@@ -1,0 +1,81 @@
+"""Tell GitHub how a job is going, and how it ended."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from oloproof.action.activity import Activity, Gating, Relaying
+from oloproof.action.job import Job
+from oloproof.action.outcome import Outcome
+from oloproof.console import tell
+from oloproof.github.checks import Conclusion, StatusState, add_check, set_status
+from oloproof.github.comments import Stamp, StickyComment
+from oloproof.github.pulls import head_of
+from oloproof.github.rest import DeniedError, GitHubError
+from oloproof.github.workflow import annotate
+from oloproof.report.inert import plain
+
+
+class Publisher:
+    """A push marks no commit: it may be some pull request's head, and would pass its gate."""
+
+    def __init__(self, job: Job, activity: Activity | None) -> None:
+        self._job, self._rest, self._activity = job, job.rest, activity
+        self._decides = job.inputs.shard in (None, "merge")
+        self._marked = activity.sha if isinstance(activity, Gating) and self._decides else None
+        self._name = plain(job.name)
+
+    def begin(self) -> None:
+        """Withdraws an earlier run's verdict on this commit. `finish` reports any trouble."""
+        with suppress(GitHubError):
+            self._set_status("pending", "Running the suite")
+
+    def finish(self, outcome: Outcome) -> bool:
+        """False if GitHub failed so that the status may not tell the truth."""
+        blocks = outcome.exit_code and not self._job.inputs.advisory
+        state: StatusState = "error" if outcome.is_error else "failure"
+        with _warning_on_failure() as failures:
+            self._set_status(state if blocks else "success", outcome.title)
+        if self._marked:
+            conclusion: Conclusion = "success" if outcome.gate in ("ALLOW", "WARN") else "neutral"
+            with _warning_on_failure():
+                # Named apart from the status: GitHub would require both if they shared a name.
+                add_check(
+                    self._rest,
+                    self._marked,
+                    f"Oloproof: {self._name}",
+                    "failure" if blocks else conclusion,
+                    outcome.title,
+                    outcome.markdown,
+                )
+        if self._job.inputs.comment and self._decides:
+            with _warning_on_failure():
+                self._comment(outcome.markdown)
+        return all(isinstance(error, DeniedError) for error in failures)
+
+    def _set_status(self, state: StatusState, description: str) -> None:
+        if self._marked:
+            set_status(self._rest, self._marked, f"oloproof/{self._name}", state, description)
+
+    def _comment(self, markdown: str) -> None:
+        activity, workflow = self._activity, self._rest.workflow
+        if isinstance(activity, Relaying):
+            number, stamp = activity.number, Stamp(activity.run_id, activity.attempt, activity.sha)
+        elif isinstance(activity, Gating) and activity.number and not activity.queued_on:
+            number, stamp = activity.number, Stamp(workflow.run_id, workflow.attempt, activity.sha)
+        else:
+            return
+        moved_on = False
+        with suppress(GitHubError):
+            moved_on = head_of(self._rest, number) != stamp.sha
+        if moved_on or not StickyComment(self._rest, number, self._job.name, stamp).write(markdown):
+            tell("The comment is left to a newer run.")
+
+
+@contextmanager
+def _warning_on_failure() -> Iterator[list[GitHubError]]:
+    failures: list[GitHubError] = []
+    try:
+        yield failures
+    except GitHubError as error:
+        failures.append(error)
+        annotate("warning", str(error))

@@ -1,0 +1,94 @@
+"""The workflow run that this process is a step of, and the ways to speak to its runner."""
+
+import json
+import os
+import uuid
+from collections.abc import MutableMapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from oloproof.model.errors import ConfigError
+from oloproof.model.values import lookup
+from oloproof.privacy.secrets import register, scrub_message
+
+
+@dataclass(frozen=True)
+class Workflow:
+    event: str
+    payload: dict[str, Any]
+    sha: str
+    ref: str
+    repository: str
+    repository_id: int
+    run_id: int
+    attempt: int
+    path: str
+    """Of the workflow's file."""
+    api_url: str
+    server_url: str
+    workspace: Path
+    results_url: str
+    runtime_token: str = field(repr=False)
+
+    @classmethod
+    def take_from(cls, env: MutableMapping[str, str]) -> Self:
+        """The runner's tokens are removed from `env`, so that user code does not inherit them."""
+        token = env.pop("ACTIONS_RUNTIME_TOKEN", "")
+        register(token)
+        try:
+            repository = env["GITHUB_REPOSITORY"]
+            workflow = env.get("GITHUB_WORKFLOW_REF", "").removeprefix(f"{repository}/")
+            return cls(
+                event=env["GITHUB_EVENT_NAME"],
+                payload=json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes()),
+                sha=env["GITHUB_SHA"],
+                ref=env.get("GITHUB_REF", ""),
+                repository=repository,
+                repository_id=int(env["GITHUB_REPOSITORY_ID"] or 0),
+                run_id=int(env["GITHUB_RUN_ID"]),
+                attempt=int(env.get("GITHUB_RUN_ATTEMPT") or 1),
+                path=workflow.partition("@")[0],
+                api_url=env["GITHUB_API_URL"].rstrip("/"),
+                server_url=env["GITHUB_SERVER_URL"].rstrip("/"),
+                workspace=Path(env["GITHUB_WORKSPACE"]),
+                results_url=env.get("ACTIONS_RESULTS_URL", ""),
+                runtime_token=token,
+            )
+        except KeyError as error:
+            raise ConfigError(
+                f"{error.args[0]} is not set, so this is not a GitHub Actions job. Elsewhere, "
+                "run the image with `--entrypoint oloproof`."
+            ) from None
+
+    def get(self, path: str) -> Any:
+        """A value from the event, or None."""
+        return lookup(self.payload, path) or None
+
+    def run_url(self, run_id: int | None = None) -> str:
+        return f"{self.server_url}/{self.repository}/actions/runs/{run_id or self.run_id}"
+
+
+def annotate(level: Literal["error", "warning", "notice"], message: str) -> None:
+    text = scrub_message(message)[:4000].replace("##[", "## [")
+    for character in "%\r\n":
+        text = text.replace(character, f"%{ord(character):02X}")
+    print(f"::{level} title=Oloproof::{text}", flush=True)
+
+
+def set_outputs(outputs: dict[str, str]) -> None:
+    end = uuid.uuid4().hex
+    entries = [
+        f"{k}<<{end}\n{v}\n{end}\n" if "\n" in v else f"{k}={v}\n" for k, v in outputs.items()
+    ]
+    _append("GITHUB_OUTPUT", "".join(entries))
+
+
+def add_summary(markdown: str) -> None:
+    _append("GITHUB_STEP_SUMMARY", markdown)
+
+
+def _append(variable: str, text: str) -> None:
+    if path := os.environ.get(variable):
+        with Path(path).open("a", encoding="utf-8", newline="\n") as file:
+            file.write(text)

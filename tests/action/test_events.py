@@ -1,0 +1,168 @@
+"""Events other than a plain push or pull request, and shards."""
+
+import json
+
+import pytest
+
+from oloproof.github.uploads import pack
+from tests.fakes.github.server import READ, WRITE
+from tests.support.action import unpack
+from tests.support.markup import HOSTILE, outside_code
+from tests.support.project import NO_FAILURES, NONE_BREAK, answering, numbered_cases
+
+
+def queue(repo, number, behind):
+    sha = repo.state.merge(behind, repo.state.branches[f"change-{number}"])
+    branch = f"gh-readonly-queue/main/pr-{number}-{behind}"
+    refs = {"head_ref": f"refs/heads/{branch}", "base_ref": "refs/heads/main"}
+    payload = {"merge_group": {"head_sha": sha, "base_sha": behind, **refs}}
+    return repo.event("merge_group", sha, refs["head_ref"], sha, branch, payload)
+
+
+def test_a_merge_queue_is_gated_and_honours_the_acceptance(repo, project, baseline, broken):
+    main = repo.state.branches["main"]
+    project.cases(numbered_cases(9))
+    weakening = repo.propose(1).run["head_sha"]
+    repo.switch("main")
+    repo.propose(2)
+    first = queue(repo, 1, main)
+    assert repo.run(first).code == 4
+    repo.state.add_comment(1, f"/oloproof accept {weakening}", "maintainer")
+    assert repo.rerun(first).code == 0
+
+    second = queue(repo, 2, first.sha)
+    step = repo.run(second, candidate_url=broken.url)
+    assert (step.code, step.outputs["baseline-sha"], step.result["changes"]) == (1, main, [])
+    assert (repo.state.statuses[-1]["sha"], repo.status) == (second.sha, "failure")
+    assert repo.comments(1) == repo.comments(2) == []
+
+
+def deployed(repo, branch, url, state="success"):
+    sha = repo.state.branches[branch]
+    payload = {
+        "deployment": {"sha": sha, "ref": sha, "environment": "Preview"},
+        "deployment_status": {"state": state, "environment_url": url, "target_url": ""},
+    }
+    return repo.event("deployment_status", sha, "", sha, None, payload)
+
+
+def test_deployments_record_on_main_and_gate_elsewhere(repo, suite, good, broken):
+    main = repo.commit()
+    assert repo.run(deployed(repo, "main", good.url)).outputs["baseline-sha"] == main
+    head = repo.commit("not-yet-proposed")
+    assert repo.run(deployed(repo, "not-yet-proposed", broken.url)).code == 1
+    assert (repo.state.statuses[-1]["sha"], len(repo.artifacts("baseline"))) == (head, 1)
+    repo.propose()
+    repo.commit()
+    step = repo.run(deployed(repo, "change-1", broken.url))
+    assert (step.code, step.outputs["baseline-sha"]) == (1, main)
+    assert "Merge blocked" in repo.comment
+
+
+@pytest.mark.parametrize(
+    ("state", "environment", "statuses"),
+    [("pending", "", []), ("success", "Production", []), ("failure", "", ["pending", "error"])],
+)
+def test_a_deployment_that_is_not_the_candidate_never_passes(
+    repo, baseline, good, state, environment, statuses
+):
+    repo.propose()
+    step = repo.run(deployed(repo, "change-1", good.url, state), deployment_environment=environment)
+    assert (step.code, [status["state"] for status in repo.state.statuses]) == (2, statuses)
+
+
+def test_the_preview_url_is_found_among_the_deployments(repo, baseline, broken):
+    event, state = repo.propose(), repo.state
+    assert repo.run(event, deployment_environment="Preview", wait_timeout=0).code == 2
+    statuses = [{"id": 1, "state": "in_progress", "created_at": state.now()}]
+    about = {"sha": event.run["head_sha"], "environment": "Preview", "statuses": statuses}
+    state.deployments.append({"id": 7, "created_at": state.now(), **about})
+
+    def finish_once_asked(request, proceed):
+        reply = proceed()
+        if request.path.endswith("/7/statuses"):
+            done = {"state": "success", "environment_url": broken.url, "created_at": state.now()}
+            statuses.append({"id": 2, **done})
+        return reply
+
+    repo.github.fault = finish_once_asked
+    step = repo.rerun(event, deployment_environment="Preview", wait_timeout=30)
+    assert (step.code, step.result["system_version"]) == (1, event.run["head_sha"])
+
+
+@pytest.mark.parametrize(("name", "ref"), [("push", "refs/tags/main"), ("pull_request_target", "")])
+def test_a_tag_or_an_unknown_event_records_nothing(repo, suite, name, ref):
+    sha = repo.commit()
+    assert repo.run(repo.event(name, sha, ref, sha, "main", {})).code == 2
+    assert repo.artifacts() == []
+
+
+def from_fork(repo, **inputs):
+    """Runs a fork's pull request, and returns the `workflow_run` event that follows it."""
+    repo.github.permissions = READ
+    run = repo.run(repo.propose(owner="outsider"), **inputs).run
+    repo.github.permissions = READ | WRITE
+    source = {"head_repository": {"owner": {"login": "outsider"}}}
+    return repo.branch_event("workflow_run", workflow_run=run | source)
+
+
+def test_a_second_workflow_comments_for_a_fork_without_running_anything(
+    repo, baseline, broken, good
+):
+    finished = from_fork(repo, candidate_url=broken.url)
+    calls = len(good.requests) + len(broken.requests)
+    assert repo.run(finished).code == 1
+    assert "Merge blocked: `correct` regressed" in repo.comment
+    assert "which its author controls" in repo.comment
+    assert (repo.state.statuses, len(good.requests) + len(broken.requests)) == ([], calls)
+
+    assert repo.run(from_fork(repo, candidate_url="")).code == 2
+    assert "`candidate-url` is empty" in repo.comment
+    assert repo.run(finished).code == 2
+    assert "`candidate-url` is empty" in repo.comment
+
+
+def test_a_forks_artifact_cannot_put_markup_in_the_comment(repo, baseline, broken):
+    finished = from_fork(repo, candidate_url=broken.url)
+    artifact = repo.artifacts("run")[0]
+    files = unpack(artifact)
+    terms = json.loads(files["terms.json"]) | {"base_branch": HOSTILE, "baseline_sha": "@octocat"}
+    files["terms.json"] = json.dumps(terms).encode()
+    for name in ("run.json", "baseline.json"):
+        for text in (b'"demo"', b'"correct"', b'"none-break"', b'"c1"'):
+            files[name] = files[name].replace(text, json.dumps(HOSTILE + text.decode()).encode())
+    artifact |= {"data": pack(files), "digest": None}
+    assert repo.run(finished).code == 1
+    assert "@octocat" in repo.comment
+    assert "@octoca" not in outside_code(repo.comment)
+
+
+def sharded(repo, event, shards, **inputs):
+    for shard in shards:
+        assert repo.run(event, shard=f"{shard}/4", **inputs).code == 0
+    return repo.run(event, shard="merge")
+
+
+def test_four_shards_decide_as_one_run_does(repo, project, good, serve):
+    no_worse = {"id": "no-worse", "metric": "correct", "kind": "non_inferiority", "margin": 0.05}
+    project.suite(good.url, 42, [no_worse, {"id": "floor", "metric": "correct", "min": 0.5}])
+    repo.commit()
+    assert sharded(repo, repo.branch_event("push"), [1, 2, 3, 4]).code == 0
+    assert len(good.calls) == 42
+    worse = serve(answering(wrong=set(range(0, 42, 3))))
+    merged = sharded(repo, repo.propose(), [4, 2, 3, 1], candidate_url=worse.url)
+    assert [status["state"] for status in repo.state.statuses] == ["pending", "failure"]
+    whole = repo.run(repo.pull_event(), candidate_url=worse.url)
+    assert merged.code == whole.code == 1
+    for part in ("metrics", "baseline_metrics", "differences", "decisions", "broke"):
+        assert merged.result[part] == whole.result[part]
+
+
+def test_a_lost_shards_cases_are_missing(repo, project, good):
+    project.suite(good.url, 12, [NONE_BREAK, NO_FAILURES])
+    repo.push()
+    step = sharded(repo, repo.propose(), [1, 2, 4])
+    assert (step.code, step.result["missing"]) == (3, {"its shard was lost": ["c2", "c6", "c10"]})
+    assert sharded(repo, repo.pull_event(), []).code == 3
+    assert sharded(repo, repo.branch_event("push"), [1, 2, 4]).code == 3
+    assert len(repo.artifacts("baseline")) == 1

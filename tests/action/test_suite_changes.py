@@ -1,0 +1,172 @@
+"""A pull request that changes the measure itself."""
+
+import pytest
+
+from tests.support.project import ANSWER_IS_RIGHT, NO_FAILURES, NONE_BREAK, numbered_cases
+
+
+def changes(step):
+    return [(c["subject"], c["id"], c["action"], c["weakens"]) for c in step.result["changes"]]
+
+
+@pytest.fixture(params=["at the base", "a commit before the base"])
+def recorded(request, repo, baseline):
+    if request.param != "at the base":
+        repo.project.write("README", "unrelated")
+        repo.commit()
+
+
+def test_adding_and_tightening_are_free(repo, project, recorded):
+    project.cases(numbered_cases(12))
+    project.policy(NONE_BREAK | {"max_missing_fraction": 0}, NO_FAILURES)
+    step = repo.pull_request()
+    assert step.code == 0
+    assert changes(step) == [
+        ("rule", "none-break", "tightened", False),
+        ("rule", "none-fail", "added", False),
+        ("case", "c10", "added", False),
+        ("case", "c11", "added", False),
+    ]
+    assert step.result["differences"]["correct"]["paired"] == 10
+
+
+def test_dropping_or_editing_the_cases_that_broke_needs_review(repo, project, recorded, broken):
+    cases = [case for case in numbered_cases(10) if case["id"] not in ("c1", "c2")]
+    cases[1] |= {"input": {"n": 33}, "expected": {"answer": 33}}
+    project.cases(cases)
+    step = repo.pull_request(candidate_url=broken.url)
+    assert (step.code, step.reasons["suite-changes"]) == (4, "suite_weakened")
+    assert step.result["differences"]["correct"]["paired"] == 7
+    for line in ("case `c1` | removed", "case `c2` | removed", "case `c3` | edited: `input`"):
+        assert line in repo.comment
+
+
+def test_relaxing_a_rule_needs_review_and_shows_the_change(repo, project, recorded, broken):
+    project.policy(NONE_BREAK | {"max_regressions": 3}, block_on=["FAIL"])
+    assert repo.pull_request(candidate_url=broken.url).code == 4
+    assert "max_regressions: 0 → 3" in repo.comment
+    assert repo.pull_request(candidate_url=broken.url, suite_changes="allow").code == 0
+    assert "max_regressions: 0 → 3" in repo.comment
+
+
+def test_pointing_at_a_laxer_policy_file_needs_review(repo, project, recorded, broken):
+    project.policy(NO_FAILURES | {"max_failures": 9}, name="lax.yaml")
+    step = repo.pull_request(candidate_url=broken.url, policy="lax.yaml")
+    assert step.code == 4
+    assert ("rule", "none-break", "removed", True) in changes(step)
+
+
+def test_deleting_a_rule_needs_review_even_with_no_baseline(repo, project, suite):
+    repo.commit()
+    project.policy(NO_FAILURES)
+    assert repo.pull_request().code == 4
+
+
+def test_what_main_changed_is_not_held_against_the_pull_request(repo, project, baseline):
+    project.cases(numbered_cases(8))
+    project.policy(NONE_BREAK | {"max_regressions": 2})
+    repo.commit()
+    project.cases(numbered_cases(9))
+    step = repo.pull_request()
+    assert (step.code, changes(step)) == (0, [("case", "c8", "added", False)])
+
+
+def test_undoing_what_main_tightened_since_the_baseline_needs_review(repo, project, baseline):
+    project.policy(NONE_BREAK, NO_FAILURES)
+    repo.commit()
+    project.policy(NONE_BREAK)
+    assert changes(repo.pull_request()) == [("rule", "none-fail", "removed", True)]
+
+
+def test_a_checkout_of_the_head_is_not_blamed_for_lacking_mains_new_cases(repo, project, baseline):
+    repo.propose()
+    project.cases(numbered_cases(12))
+    repo.push()
+    event = repo.pull_event()
+    event.checkout = repo.state.branches["change-1"]
+    step = repo.run(event)
+    assert (step.code, changes(step)) == (0, [])
+
+
+def test_a_dataset_that_no_commit_holds_is_compared_with_the_baselines(repo, project, suite):
+    rows = project.read("cases.jsonl").splitlines(keepends=True)
+    (project.root / "cases.jsonl").unlink()
+
+    def run(event, count):
+        def generate(workspace):
+            (workspace / "cases.jsonl").write_text("".join(rows[:count]))
+
+        return repo.start(event, prepare=generate)[1]()
+
+    repo.commit()
+    assert run(repo.branch_event("push"), 10).code == 0
+    repo.commit()
+    assert changes(run(repo.propose(), 9)) == [("case", "c9", "removed", True)]
+
+
+def test_a_huge_pull_request_and_a_large_dataset_are_still_compared(repo, project, suite):
+    cases = numbered_cases(10, metadata={"padding": "x" * 150_000})
+    project.cases(cases)
+    repo.push()
+    repo.commit()
+    project.cases(cases[:9])
+    for number in range(310):
+        project.write(f"assets/{number}.txt", "new")
+    assert changes(repo.pull_request()) == [("case", "c9", "removed", True)]
+
+
+@pytest.fixture
+def shouting(repo, project, serve):
+    """Main answers in capitals, and so fails every case."""
+    service = serve(lambda request: {"answer": "YES"})
+    project.suite(service.url, rules=[NONE_BREAK])
+    project.cases([{"id": n, "input": n, "expected": {"answer": "yes"}} for n in range(10)])
+    return service
+
+
+def test_a_looser_evaluator_never_shows_as_a_gain(repo, project, shouting):
+    repo.push()
+    project.config(shouting.url, evaluators=[ANSWER_IS_RIGHT | {"casefold": True}])
+    step = repo.pull_request()
+    assert (step.code, changes(step)) == (4, [("evaluator", "correct", "edited", True)])
+    assert step.result["baseline_metrics"]["correct"]["estimate"] == 1
+    assert step.result["differences"]["correct"]["gained"] == 0
+
+
+@pytest.mark.parametrize(("private", "paired"), [(True, 10), (False, 6)])
+def test_an_edited_reference_never_shows_as_a_gain(repo, project, shouting, private, paired):
+    repo.state.private = private
+    repo.push()
+    project.write("cases.jsonl", project.read("cases.jsonl").replace("yes", "YES", 4))
+    step = repo.pull_request()
+    difference = step.result["differences"]["correct"]
+    assert (step.code, difference["gained"], difference["paired"]) == (4, 0, paired)
+
+
+def test_without_stored_outputs_a_changed_evaluator_needs_review(repo, project, shouting):
+    repo.state.private = False
+    repo.push()
+    project.config(shouting.url, evaluators=[ANSWER_IS_RIGHT | {"casefold": True}])
+    event = repo.propose()
+    assert repo.run(event).reasons["none-break"] == "baseline_not_regradable"
+    repo.state.add_comment(1, f"/oloproof accept {event.run['head_sha']}", "maintainer")
+    assert repo.rerun(event).code == 0
+
+
+def test_only_a_writer_can_accept_and_only_this_commit(repo, project, baseline, broken):
+    project.cases(numbered_cases(9))
+    event = repo.propose()
+    command = f"/oloproof accept {event.run['head_sha']}"
+    assert repo.run(event).code == 4
+    assert command in repo.comment
+    repo.state.add_comment(1, command, "visitor")
+    repo.state.add_comment(1, command, "stranger")
+    repo.state.add_comment(1, f"> {command}\nShould I?", "maintainer")
+    repo.state.add_comment(1, f"/oloproof accept {repo.state.branches['main']}", "maintainer")
+    assert repo.rerun(event).code == 4
+
+    repo.state.add_comment(1, f"{command[:24]}\r\nThe case was wrong.", "maintainer")
+    assert repo.rerun(event).code == 0
+    assert "accepted by `maintainer`" in repo.comment
+    assert repo.rerun(event, candidate_url=broken.url).code == 1
+    assert repo.pull_request().code == 4

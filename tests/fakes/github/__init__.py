@@ -1,0 +1,1 @@
+"""A strict GitHub on loopback: REST, the artifact service and the blob host."""
