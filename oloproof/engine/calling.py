@@ -5,8 +5,15 @@ import asyncio
 from msgspec.structs import replace
 
 from oloproof.engine.grading import Grading
+from oloproof.engine.recorded import (
+    RecordedFiles,
+    all_intact,
+    case_without_media,
+    without_media_bytes,
+)
+from oloproof.media.errors import MediaChangedError
 from oloproof.model.errors import MissingEvidenceError
-from oloproof.model.evidence import Attempt, Case, CaseRecord, Execution
+from oloproof.model.evidence import Attempt, Case, CaseRecord, Execution, Failure
 from oloproof.model.run import CacheCounts
 from oloproof.model.values import digest
 from oloproof.privacy.content import scrub_case, scrub_execution
@@ -22,6 +29,7 @@ class Caller:
         self._slots = asyncio.Semaphore(in_flight)
         self._hits = self._misses = self._reusable = 0
         self._flush_pending = False
+        self._files = RecordedFiles()
 
     @property
     def counts(self) -> CacheCounts:
@@ -37,7 +45,7 @@ class Caller:
                     group.create_task(self._attempt(case, record, i)) for i in range(replicates)
                 ]
             attempts = [task.result() for task in tasks]
-        return replace(record, case=scrub_case(case), attempts=tuple(attempts))
+        return replace(record, case=scrub_case(case_without_media(case)), attempts=tuple(attempts))
 
     def save_soon(self) -> None:
         """One commit serves every result that arrives in the same turn of the loop."""
@@ -52,18 +60,37 @@ class Caller:
     async def _attempt(self, case: Case, record: CaseRecord, replicate: int) -> Attempt:
         # The id is in the key so that cases with equal inputs never borrow each other's answer.
         key = digest(self._system.identity, case.id, case.input, case.metadata, replicate)
-        received = stored = self._reusable_execution(key, case, record)
+        received = stored = await self._reusable_execution(key, case, record)
+        reused = received.media if received else ()
         if received is None or stored is None:
             received = await self._call(case, replicate)
-            stored = scrub_execution(received)
+            stored = without_media_bytes(scrub_execution(received))
             self._store.put_execution(key, stored)
             self.save_soon()
         if received.failure:
             return Attempt(stored)
-        # Grading sees the answer as it came, or a check for leaks could never fail.
-        return Attempt(stored, await self._grading.grade(case, record, received))
+        try:
+            await self._files.confirm(reused)
+            # Grading sees the answer as it came, or a check for leaks could never fail.
+            verdicts = await self._grading.grade(case, record, received)
+            # Afterwards, so a file that was just read is not read again, and one whose
+            # verdicts all came from the cache is still looked at.
+            await self._files.confirm(received.media)
+        except MissingEvidenceError as error:
+            self._forget(key)
+            return Attempt(replace(stored, failure=error.failure))
+        except MediaChangedError as error:
+            self._forget(key)
+            raise MediaChangedError(f"Case `{case.id}`: {error}") from None
+        return Attempt(stored, verdicts)
 
-    def _reusable_execution(self, key: str, case: Case, record: CaseRecord) -> Execution | None:
+    def _forget(self, key: str) -> None:
+        """An output whose files are lost cannot be reused, so the next run calls again."""
+        self._store.put_execution(key, Execution(failure=Failure("MediaError")))
+
+    async def _reusable_execution(
+        self, key: str, case: Case, record: CaseRecord
+    ) -> Execution | None:
         if not self._reuse:
             self._reusable += self._store.has_execution(key)
             return None
@@ -71,6 +98,10 @@ class Caller:
         if stored is None or (
             stored.scrubbed and not self._grading.has_all_verdicts(case, record, stored)
         ):
+            return None
+        # With another file under the same name, it is the answer to another input.
+        inputs = [item for item in stored.media if item.role == "input"]
+        if inputs and not await all_intact(inputs):
             return None
         self._hits += 1
         return stored

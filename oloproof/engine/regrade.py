@@ -1,6 +1,7 @@
 """Grade a baseline's stored outputs the way the candidate is graded."""
 
 from oloproof.engine.grading import Grading
+from oloproof.engine.recorded import all_intact
 from oloproof.engine.workers import work_through
 from oloproof.model.evidence import Case, CaseRecord, Verdict
 from oloproof.model.run import Run
@@ -32,7 +33,26 @@ def regrading_jobs(suite: Suite, baseline: Run) -> list[Job]:
     return jobs
 
 
-async def regrade(jobs: list[Job], grading: Grading, workers: int) -> Regraded:
+async def _possible(suite: Suite, jobs: list[Job]) -> list[Job]:
+    """With any of the baseline's files lost, nothing that may read them is graded again.
+
+    A lost file could pass for a failure, and so for a gain; and the cases that are left over
+    are no fair sample.
+    """
+    readers = {e.criterion for e in suite.evaluators if e.may_read_media()}
+    needed = [
+        item
+        for _, _, old, criteria in jobs
+        if readers.intersection(criteria)
+        for attempt in old.attempts
+        for item in attempt.execution.media
+    ]
+    if not needed or await all_intact(needed):
+        return jobs
+    return [(*job[:3], [name for name in job[3] if name not in readers]) for job in jobs]
+
+
+async def regrade(suite: Suite, jobs: list[Job], grading: Grading, workers: int) -> Regraded:
     regraded: Regraded = {}
 
     async def one(job: Job) -> None:
@@ -46,5 +66,5 @@ async def regrade(jobs: list[Job], grading: Grading, workers: int) -> Regraded:
             for name in criteria
         }
 
-    await work_through(jobs, one, workers)
+    await work_through(await _possible(suite, jobs), one, workers)
     return regraded

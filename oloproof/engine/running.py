@@ -21,6 +21,7 @@ from oloproof.engine.workers import StopWorking, work_through
 from oloproof.evaluators.base import Tools
 from oloproof.gate.changes import suite_changes
 from oloproof.model.errors import RunInterruptedError
+from oloproof.model.locations import media_root
 from oloproof.model.observer import Observer
 from oloproof.model.run import LATENCY, Alignment, Run, RunStatus, new_run_id
 from oloproof.store.store import Store, store_folder
@@ -60,7 +61,7 @@ def aligned(run: Run, baseline: Run, suite: Suite, observer: Observer) -> Run:
         async with AsyncExitStack() as cleanup:
             store = cleanup.enter_context(Store(store_folder(suite.files.root)))
             grading = await _start_grading(suite, RunOptions(observer=observer), store, cleanup)
-            regraded = await regrade(jobs, grading, _workers(suite))
+            regraded = await regrade(suite, jobs, grading, _workers(suite))
         return replace(run, alignment=Alignment(baseline.id, regraded))
 
     return run_to_end(work())
@@ -74,6 +75,7 @@ def _workers(suite: Suite) -> int:
 async def _start_grading(
     suite: Suite, options: RunOptions, store: Store, cleanup: AsyncExitStack
 ) -> Grading:
+    cleanup.enter_context(media_root(suite.files.root))
     tools = Tools(suite.files, options.observer, cleanup, suite.config.concurrency.judge)
     grading = await Grading.start(suite, tools, store, options.reuse)
     if options.baseline:
@@ -81,7 +83,19 @@ async def _start_grading(
     return grading
 
 
+def require_media_source(suite: Suite) -> None:
+    http = suite.config.system.http
+    for evaluator in suite.evaluators:
+        if evaluator.needs_media and http and not http.media:
+            raise suite.document.error(
+                ("system", "http"),
+                f"`{evaluator.criterion}` grades media, and this system records none. Add "
+                "`media: true` for a binary reply, or `media: {outputs: PATH}`.",
+            )
+
+
 async def _run(suite: Suite, options: RunOptions) -> Run:
+    require_media_source(suite)
     async with AsyncExitStack() as cleanup:
         store = cleanup.enter_context(Store(store_folder(suite.files.root)))
         grading = await _start_grading(suite, options, store, cleanup)
@@ -98,7 +112,8 @@ async def _run(suite: Suite, options: RunOptions) -> Run:
         system = await open_system(suite.config.system, context)
         plan = _plan(suite, options, system)
         if (baseline := options.baseline) and not options.shard:
-            regraded = await regrade(regrading_jobs(suite, baseline), grading, _workers(suite))
+            jobs = regrading_jobs(suite, baseline)
+            regraded = await regrade(suite, jobs, grading, _workers(suite))
             plan = replace(plan, alignment=Alignment(baseline.id, regraded))
             grading.hits = grading.misses = 0
         caller = Caller(system, grading, store, suite.config.concurrency.system, options.reuse)

@@ -3,13 +3,15 @@
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any, ClassVar
 
 from pydantic import Field
 
-from oloproof.model.errors import suggest
+from oloproof.model.errors import ConfigError, suggest
 from oloproof.model.evidence import Case, Sample, Verdict, failed
 from oloproof.model.files import ProjectFiles
+from oloproof.model.media import without_media
 from oloproof.model.observer import Observer
 from oloproof.model.run import Metric
 from oloproof.model.settings import Name, SettingError, Settings
@@ -42,6 +44,8 @@ class Evaluator(Settings):
     """Its version covers all that a verdict depends on, so a stored verdict is always good."""
     operational_keys: ClassVar[frozenset[str]] = frozenset()
     """Settings that cannot change a verdict, such as a timeout."""
+    needs_media: ClassVar[bool] = False
+    """No case can pass unless the system records media."""
 
     def definition(self, files: ProjectFiles) -> dict[str, Any]:
         """All that decides a verdict. Subclasses add the contents of the files they name."""
@@ -61,6 +65,10 @@ class Evaluator(Settings):
         """Files that belong to the case's reference, so that editing one edits the case."""
         return ()
 
+    def may_read_media(self) -> bool:
+        """False lets it grade a baseline again after that baseline's files are gone."""
+        return True
+
     def check_cases(self, cases: Sequence[Case], files: ProjectFiles) -> None:
         """Raise SettingError if this evaluator cannot work on the dataset."""
 
@@ -72,6 +80,10 @@ class FieldEvaluator(Evaluator):
     """Grades one field of the output, at once and without I/O."""
 
     field: str | None = Field(None, description="Dotted path in the output; null for all of it.")
+
+    def may_read_media(self) -> bool:
+        # A checker sees only its field; a grader of the subclass's own may do anything.
+        return type(self).start is not FieldEvaluator.start
 
     def checker(self, files: ProjectFiles) -> Callable[[Any, Sample], Verdict]:
         raise NotImplementedError
@@ -126,6 +138,18 @@ def no_reference_error(cases: Sequence[Case], path: str | None, key: str) -> Set
     return SettingError(f"no case has `expected.{path}`. {remedy}", key)
 
 
+def file_digest(files: ProjectFiles, name: str) -> str:
+    """The sha256 of a reference file, which may be a long video."""
+    running = sha256()
+    try:
+        with files.opener(files.path(name)) as file:
+            while block := file.read(1 << 20):
+                running.update(block)
+    except OSError as error:
+        raise ConfigError(f"{files.label(name)}: cannot be read ({error.strerror}).") from None
+    return running.hexdigest()
+
+
 def shown(value: Any) -> str:
     """A value as a reason quotes it."""
-    return excerpt(as_json(value), 200)
+    return excerpt(as_json(without_media(value)), 200)

@@ -15,8 +15,8 @@ from typing import get_args
 
 from oloproof.media.errors import CorruptMediaError, MediaChangedError
 from oloproof.media.headers import header_facts
-from oloproof.media.locations import media_root, path_of, uri_of
 from oloproof.model.errors import MissingEvidenceError
+from oloproof.model.locations import media_root, path_of, uri_of
 from oloproof.model.media import (
     HEAD_BYTES,
     UNKNOWN_TYPE,

@@ -1,13 +1,12 @@
 """Work out what a suite measures: its metrics, and its cases as a run will record them."""
 
 from collections.abc import Sequence
-from functools import cache
-from hashlib import sha256
+from functools import cache, partial
 
-from oloproof.evaluators.base import Evaluator
+from oloproof.evaluators.base import Evaluator, file_digest
 from oloproof.model.errors import suggest
 from oloproof.model.evidence import Case, CaseRecord
-from oloproof.model.files import MB, ProjectFiles
+from oloproof.model.files import ProjectFiles
 from oloproof.model.run import LATENCY, Metric
 from oloproof.model.settings import SettingError
 from oloproof.model.values import ABSENT, digest, paths_in
@@ -15,7 +14,6 @@ from oloproof.privacy.secrets import scrub
 from oloproof.suite.config import DerivedMetric
 
 MAX_SLICE_VALUES = 200
-MAX_REFERENCE_FILE_BYTES = 2048 * MB
 
 
 def derived_metric(settings: DerivedMetric, graded: Sequence[Metric]) -> Metric:
@@ -57,13 +55,11 @@ def case_records(
     slice_keys: Sequence[str],
     files: ProjectFiles,
 ) -> tuple[CaseRecord, ...]:
-    @cache
-    def file_digest(name: str) -> str:
-        return sha256(files.read_bytes(name, MAX_REFERENCE_FILE_BYTES)).hexdigest()
+    digest_of = cache(partial(file_digest, files))
 
     def record(case: Case) -> CaseRecord:
         reference = [] if case.expected is ABSENT else [case.expected]
-        contents = {digest(n): file_digest(n) for e in with_files for n in e.case_files(case)}
+        contents = {digest(n): digest_of(n) for e in with_files for n in e.case_files(case)}
         slices = {key: scrub(case.slice_value(key)) for key in slice_keys}
         return CaseRecord(
             id=case.id,

@@ -4,10 +4,11 @@ import asyncio
 import re
 import time
 import uuid
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from oloproof.model.errors import MissingEvidenceError, OloproofError
 from oloproof.model.evidence import Case, Execution, Failure
+from oloproof.model.media import MediaItem
 from oloproof.model.run import LATENCY, SystemInfo
 from oloproof.model.values import ABSENT, as_text, digest, lookup, parse_json
 from oloproof.net.client import Client
@@ -17,6 +18,9 @@ from oloproof.systems.http_reply import END_OF_STREAM, read_content, status_erro
 from oloproof.systems.http_request import RequestBuilder
 from oloproof.systems.outage import OutageDetector
 from oloproof.systems.settings import SystemSettings
+
+if TYPE_CHECKING:
+    from oloproof.systems.http_media import HttpMedia
 
 DEFAULT_READY_WAIT_S = 30
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
@@ -34,17 +38,22 @@ class HttpSystem(System):
         self._version = settings.declared_version
         self._version_seen = False
         self._outage = OutageDetector()
-        self._client = Client(
-            "system",
-            timeout_s=self._http.timeout_s or settings.timeout_s,
-            retries=self._http.retries,
-            max_bytes=self._http.max_reply_bytes,
-            per_second=self._http.rate_limit,
-            notice=context.observer.notice,
-        )
+        options: dict[str, Any] = {
+            "timeout_s": self._http.timeout_s or settings.timeout_s,
+            "retries": self._http.retries,
+            "max_bytes": self._http.max_reply_bytes,
+            "per_second": self._http.rate_limit,
+            "notice": context.observer.notice,
+        }
+        self._media: HttpMedia | None = None
+        if self._http.media:
+            from oloproof.systems import http_media
+
+            self._media = http_media.HttpMedia(self._http.media, self._requests, context, options)
+        self._client = self._media.client if self._media else Client("system", **options)
         name = settings.name or context.name
         self.info = SystemInfo(name, self._version or "unknown", self._requests.target)
-        reading = self._http.model_dump(include={"output_path", "parse_json", "stream"})
+        reading = self._http.model_dump(include={"output_path", "parse_json", "stream", "media"})
         # With no declared version nothing says what a stored output came from.
         version = self._version or uuid.uuid4().hex
         self.identity = digest(self._requests.identity, version, reading, context.sources)
@@ -74,14 +83,22 @@ class HttpSystem(System):
 
     async def _ask(self, case: Case) -> Execution:
         until = END_OF_STREAM if self._http.stream else None
-        reply = await self._client.send(self._requests.build(case), until)
-        output, document = read_content(reply, self._http)
+        media: list[MediaItem] = []
+        loaded = None
+        if self._media:
+            loaded, media = await self._media.load_inputs(case)
+        reply = await self._client.send(self._requests.build(case, loaded), until)
+        is_file = self._media and self._media.is_file(reply)
+        output, document = (None, None) if is_file else read_content(reply, self._http)
         if self._http.version_path:
             self._check_version(document)
+        if self._media:
+            output, received = await self._media.record(reply, output, document, self.info.version)
+            media += received
         measures = {LATENCY: round(reply.latency_ms, 3)}
         if self._context.sources:
             measures |= read_measures(self._context.sources, output=output, reply=document)
-        return Execution(output, measures=measures)
+        return Execution(output, media=tuple(media), measures=measures)
 
     def _give_up(self, failure: Failure) -> None:
         self._outage.failure = failure

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import httpx
 
 from oloproof.model.errors import MissingEvidenceError
+from oloproof.model.media import HEAD_BYTES, format_of
 from oloproof.model.values import ABSENT, MAX_NESTING, lookup, parse_json, paths_in
 from oloproof.net.client import Reply
 from oloproof.privacy.secrets import excerpt
@@ -58,6 +59,12 @@ def _unusable(reply: Reply, why: str) -> MissingEvidenceError:
 
 def _read_document(reply: Reply, content_type: str, output_path: str | None) -> Any:
     document = parse_json(reply.body)
+    if (
+        document is ABSENT
+        and b"\0" in reply.body[:HEAD_BYTES]
+        and format_of(reply.body[:HEAD_BYTES])
+    ):
+        raise _unusable(reply, "is a media file; to record it, set system.http.media: true")
     is_text = content_type in ("text/plain", "text/markdown") and reply.status != 204
     # Many servers label their JSON as text, so an object or a list is taken as one.
     if is_text and not output_path and not isinstance(document, dict | list):

@@ -13,6 +13,7 @@ from oloproof.model.errors import ConfigError
 from oloproof.model.evidence import Case
 from oloproof.model.values import as_text, digest
 from oloproof.privacy import secrets
+from oloproof.systems.http_form import encode_uploads
 from oloproof.systems.settings import HttpSettings
 from oloproof.systems.template import fill, fill_text, placeholders
 
@@ -128,17 +129,23 @@ class RequestBuilder:
         shape = settings.method, settings.body, public(self._query), public(self._headers)
         return digest(str(self.url), shape)
 
-    def build(self, case: Case) -> httpx.Request:
-        settings = self._settings
-        content = None
-        if settings.method != "GET":
-            body = case.input if settings.body is None else fill(settings.body, case)
-            content = self._encode(body)
+    def build(self, case: Case, loaded: Case | None = None) -> httpx.Request:
+        """`loaded` is the case with the contents of its files, which only the body may hold."""
+        settings, whole = self._settings, loaded or case
         headers = self._fixed_headers
         if self._fills_headers:
             filled = {k: fill_text(v, case, _one_line) for k, v in self._headers.items()}
             headers = httpx.Headers(filled, encoding="utf-8")
-        return httpx.Request(settings.method, self._url_for(case), headers=headers, content=content)
+        method, url = settings.method, self._url_for(case)
+        if method == "GET":
+            return httpx.Request(method, url, headers=headers)
+        body = whole.input if settings.body is None else fill(settings.body, whole)
+        if not (loaded and settings.media and settings.media.send_as in ("multipart", "body")):
+            return httpx.Request(method, url, headers=headers, content=self._encode(body))
+        content_type, content = encode_uploads(body, settings.media.send_as)
+        headers = headers.copy()
+        headers["content-type"] = content_type
+        return httpx.Request(method, url, headers=headers, content=content)
 
     def probe(self) -> httpx.Request:
         """A request that shows whether the service is up, without running a case."""
@@ -146,14 +153,16 @@ class RequestBuilder:
         url = self.url.join(path) if path else self.url
         if url.netloc != self.url.netloc:
             raise ConfigError("system.http.ready_path must be a path, such as /healthz.")
+        return self.to_own_origin("GET" if path else "HEAD", url)
+
+    def to_own_origin(self, method: str, url: httpx.URL) -> httpx.Request:
+        """A request with the system's credentials, and nothing of any case."""
         fixed = {k: v for k, v in self._query.items() if not any(placeholders(v))}
         headers = {k: v for k, v in self._headers.items() if not any(placeholders(v))}
         headers |= {"accept": "*/*"}
-        return httpx.Request(
-            "GET" if path else "HEAD",
-            self._with_query(url, {**self.url.params, **fixed}),
-            headers=httpx.Headers(headers, encoding="utf-8"),
-        )
+        query = {k: v for k, v in {**self.url.params, **fixed}.items() if k not in url.params}
+        url = self._with_query(url, query)
+        return httpx.Request(method, url, headers=httpx.Headers(headers, encoding="utf-8"))
 
     def _encode(self, body: Any) -> bytes:
         content_type = self._headers["content-type"]

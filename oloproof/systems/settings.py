@@ -1,12 +1,47 @@
 """The `system` block of a suite."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from oloproof.model.files import MB
-from oloproof.model.settings import Name, OneOrMany, Seconds, SettingError, Settings, Upper
+from oloproof.model.settings import Lower, Name, OneOrMany, Seconds, SettingError, Settings, Upper
 from oloproof.usercode.settings import CallableSetting
+
+
+class MediaSettings(Settings):
+    outputs: Annotated[list[str], OneOrMany] = Field(
+        [], description="Dotted paths in the reply that hold base64, a data URL or a URL."
+    )
+    hosts: Annotated[list[Annotated[str, Lower]], OneOrMany] = Field(
+        [], description="Other hosts that media may be fetched from."
+    )
+    inputs: Annotated[list[str], OneOrMany] = Field(
+        [], description="Paths such as input.photo whose files are sent."
+    )
+    send_as: Annotated[Literal["data_url", "base64", "multipart", "body"], Lower] = "data_url"
+    folder: str = Field("oloproof-media", min_length=1, description="Where replies' files go.")
+    max_bytes: int = Field(2048 * MB, gt=0, description="The largest binary body or download.")
+
+    @field_validator("hosts")
+    @classmethod
+    def _are_hosts(cls, hosts: list[str]) -> list[str]:
+        if not all(re.fullmatch(r"(\*\.)?[\w.-]+(:\d+)?", host) for host in hosts):
+            raise ValueError("write each as cdn.example.com, *.example.com or HOST:PORT.")
+        return hosts
+
+    @field_validator("inputs")
+    @classmethod
+    def _are_in_the_input(cls, paths: list[str]) -> list[str]:
+        for path in paths:
+            if path.partition(".")[0] != "input":
+                raise ValueError(f"start from the case's input, as in `input.{path}`.")
+        return list(dict.fromkeys(paths))
+
+
+def _switched(value: Any) -> Any:
+    return {} if value is True else None if value is False else value
 
 
 class HttpSettings(Settings):
@@ -25,11 +60,23 @@ class HttpSettings(Settings):
     ready_path: str | None = Field(None, description="A path that answers 2xx once it is up.")
     version_path: str | None = Field(None, description="Dotted path to the reported version.")
     max_reply_bytes: int = Field(32 * MB, gt=0, le=1024 * MB)
+    media: Annotated[
+        MediaSettings | None,
+        BeforeValidator(_switched, json_schema_input_type=MediaSettings | bool | None),
+    ] = Field(None, description="Record media; `true` records a binary body.")
 
     @model_validator(mode="after")
     def _get_has_no_body(self) -> Self:
         if self.method == "GET" and self.body is not None:
             raise SettingError("a GET request has no body. Use `query`, or POST.", "body")
+        if self.method == "GET" and self.media and self.media.inputs:
+            raise SettingError("a GET request cannot carry files. Use POST.", "media", "inputs")
+        return self
+
+    @model_validator(mode="after")
+    def _media_comes_whole(self) -> Self:
+        if self.stream and self.media and self.media.outputs:
+            raise SettingError("cannot be read from server-sent events.", "media", "outputs")
         return self
 
 

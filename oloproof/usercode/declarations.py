@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import Any, TypeVar, overload
 
 from oloproof.model.errors import OloproofError
@@ -50,7 +51,10 @@ def system(
     records: Iterable[str] = (),
 ) -> Any:
     """Mark a function, sync or async, that takes a case's input and returns its output."""
-    return _declare(function, Declaration(name, version, tuple(records)))
+    kinds = (records,) if isinstance(records, str) else tuple(records)
+    if set(kinds) - {"media/v1"}:
+        raise ValueError(f"records may hold only 'media/v1', not {kinds!r}")
+    return _declare(function, Declaration(name, version, kinds))
 
 
 @overload
@@ -86,7 +90,7 @@ class CurrentCase:
 
     def media(self, items: MediaItem | Iterable[MediaItem]) -> None:
         """Record files that this case received or produced."""
-        for item in [items] if isinstance(items, MediaItem | str) else items:
+        for item in [items] if isinstance(items, MediaItem | str | PathLike) else items:
             if not isinstance(item, MediaItem):
                 raise TypeError("media() takes the items that media_file(path) returns")
             self.recorded.append(item)

@@ -9,10 +9,12 @@ import threading
 import traceback
 from collections.abc import Callable
 from functools import reduce
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
 
+from oloproof.model.locations import media_root
 from oloproof.model.record import Record
 from oloproof.usercode.declarations import Declaration, declaration_of
 from oloproof.usercode.fingerprint import function_digest
@@ -34,7 +36,8 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.argv[1:] = []
-    sys.path.insert(0, os.getcwd())  # noqa: PTH109
+    project = Path.cwd()
+    sys.path.insert(0, str(project))
 
     def send(message: Any) -> None:
         replies.write(msgspec.json.encode(message) + b"\n")
@@ -53,7 +56,8 @@ def main() -> None:
         send(Loaded(error=_describe(error)))
         os._exit(1)
     send(Loaded(declaration_of(function), function_digest(function)))
-    loop.run_forever()
+    with media_root(project):
+        loop.run_forever()
 
 
 def _listen(
