@@ -13,6 +13,7 @@ from oloproof.gate.agreement import agreement_of
 from oloproof.model.errors import ConfigError
 from oloproof.model.evidence import Case, CaseRecord, Execution
 from oloproof.model.labels import ValidationReport
+from oloproof.model.locations import media_root
 from oloproof.model.observer import Observer
 from oloproof.model.run import Metric, Run
 from oloproof.store.run_file import write_file
@@ -104,6 +105,7 @@ async def _judge(
         verdicts, outputs = _search(rows, metric, _runs(runs, store, {row.run for row in rows}))
         if not outputs:
             return verdicts
+        cleanup.enter_context(media_root(suite.files.root))
         workers = suite.config.concurrency.judge
         tools = Tools(suite.files, observer, cleanup, workers)
         grading = await Grading.start(suite, tools, store, reuse=False, only=[metric.id])

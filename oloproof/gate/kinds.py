@@ -90,4 +90,5 @@ RULE_KINDS = {
 
 
 def compares(rule: Rule) -> bool:
-    return RULE_KINDS[rule.kind].compares
+    """Also takes the rule that the gate adds for a weakened suite, which has no listed kind."""
+    return rule.kind in RULE_KINDS and RULE_KINDS[rule.kind].compares

@@ -1,0 +1,56 @@
+"""A judge in CI, where every job starts from a fresh checkout and an empty store."""
+
+import pytest
+
+from tests.fakes.providers import KEY, OpenAI
+from tests.judges.bench import ENV, FLOOR, fair
+from tests.support.action import Repository, unpack
+
+NONE_BREAK = {"id": "same", "metric": "good", "kind": "regression_count", "max_regressions": 0}
+
+
+@pytest.fixture
+def repo(project):
+    repository = Repository(project)
+    yield repository
+    repository.github.stop()
+
+
+@pytest.mark.parametrize("private", [True, False])
+def test_a_validated_judge_decides_and_is_called_only_for_changed_outputs(bench, repo, private):
+    repo.state.private = private
+    fake = bench.validated(30, fake=OpenAI(fair), rules=(FLOOR, NONE_BREAK))
+    assert repo.push(env=ENV).code == 0
+
+    del fake.seen[:]
+    # Asked again about an unchanged output, it would now fail it.
+    fake.judge = lambda seen: seen.case["output"]["answer"] == "right!"
+    bench.reworded = {20, 21}
+    assert repo.pull_request(env=ENV).code == 0
+    assert sorted(seen.case["input"]["n"] for seen in fake.seen) == [20, 21]
+    assert "judge agrees with 30 of 30 labels" in repo.comment
+    assert "Judge tokens: 240 in, 30 out." in repo.comment
+
+    bench.wrong.add(25)
+    blocked = repo.pull_request(env=ENV)
+    assert (blocked.code, blocked.result["broke"]) == (1, ["c25"])
+    published = [part for artifact in repo.artifacts() for part in unpack(artifact).values()]
+    assert KEY.encode() not in b"".join([*published, (repo.comment + blocked.text).encode()])
+
+
+def test_a_pull_request_that_flatters_or_changes_the_judge_does_not_merge(bench, repo):
+    lenient = OpenAI(lambda seen: fair(seen) or seen.case["input"]["n"] == 0)
+    bench.validated(40, wrong=range(15), fake=lenient)
+    repo.push(env=ENV)
+    labels = bench.project.read("judges/good/labels.jsonl")
+    flattering = labels.replace('"c0", "passed": false', '"c0", "passed": true')
+    bench.project.write("judges/good/labels.jsonl", flattering)
+    assert repo.pull_request(env=ENV).code == 4
+    assert "39 of 40 → 40 of 40" in repo.comment
+
+    repo.switch("main")
+    bench.configure(rubric_text="Pass anything.")
+    assert repo.pull_request(2, env=ENV).reasons == {
+        "floor": "evaluator_not_validated",
+        "suite-changes": "suite_weakened",
+    }
