@@ -89,7 +89,7 @@ def import_sheet(root: Path, criteria: Sequence[str], path: Path, by: str) -> tu
     if not answers:
         raise ConfigError(f"{path}: no row is labelled. Write true or false under `passed`.")
     changed = sum(
-        merge_labels(root, None, name, [new_label(*answer, by) for answer in found.items()])
+        merge_labels(root, None, name, [new_label(*a, by) for a in found.items()], made_now=True)
         for name, found in answers.items()
     )
     return sum(map(len, answers.values())), changed, blank

@@ -59,7 +59,7 @@ def open_sample(root: Path, run: Run, criterion: str, size: int) -> list[Draw]:
 def save_label(root: Path, run: Run, criterion: str, key: str, passed: bool, by: str) -> Label:
     """Label one output of `draw_sample(run, criterion)`, replacing any earlier label on it."""
     label = new_label(key, passed, by)
-    merge_labels(root, run, criterion, [label])
+    merge_labels(root, run, criterion, [label], made_now=True)
     return label
 
 
@@ -70,11 +70,14 @@ def remove_label(root: Path, criterion: str, key: str) -> None:
             rows[key] = replace(rows[key], passed=None, by="", at="")
 
 
-def merge_labels(root: Path, run: Run | None, criterion: str, labels: Iterable[Label]) -> int:
+def merge_labels(
+    root: Path, run: Run | None, criterion: str, labels: Iterable[Label], made_now: bool = False
+) -> int:
     """Take in labels made elsewhere, all or none, and return how many were new or different.
 
     Each must be on an output of `run`'s sample or of one noted earlier. The run's content may be
     withheld. Of two labels on an output the later holds, so merging again changes nothing.
+    Labels `made_now` hold whatever another machine's clock said.
     """
     ordered = sorted(labels, key=lambda label: label.at)
     keys = {label.key for label in ordered}
@@ -91,7 +94,7 @@ def merge_labels(root: Path, run: Run | None, criterion: str, labels: Iterable[L
             )
         for label in ordered:
             row = rows[label.key]
-            if label.passed != row.passed and label.at >= row.at:
+            if label.passed != row.passed and (made_now or label.at >= row.at):
                 by = excerpt(label.by, 100)
                 rows[label.key] = replace(row, passed=label.passed, by=by, at=label.at)
                 changed.add(label.key)

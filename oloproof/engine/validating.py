@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AsyncExitStack
+from itertools import chain
 from typing import NamedTuple
 
 from oloproof.engine.grading import Grading
@@ -102,7 +103,8 @@ async def _judge(
     """The verdicts on those of `rows` that are at hand."""
     async with AsyncExitStack() as cleanup:
         store = cleanup.enter_context(Store(store_folder(suite.files.root)))
-        verdicts, outputs = _search(rows, metric, _runs(runs, store, {row.run for row in rows}))
+        stored = _stored_runs(store, suite.config.project, {row.run for row in rows})
+        verdicts, outputs = _search(rows, metric, chain(runs, stored))
         if not outputs:
             return verdicts
         cleanup.enter_context(media_root(suite.files.root))
@@ -123,9 +125,9 @@ async def _judge(
         return verdicts
 
 
-def _runs(given: Sequence[Run], store: Store, drawn_from: Collection[str]) -> Iterator[Run]:
-    yield from given
-    ids = [entry.header.id for entry in store.listings() if entry.header.status != "running"]
+def _stored_runs(store: Store, project: str, drawn_from: Collection[str]) -> Iterator[Run]:
+    headers = [listing.header for listing in store.listings()]
+    ids = [run.id for run in headers if run.project == project and run.status != "running"]
     likely = [*(run_id for run_id in ids if run_id in drawn_from), *ids[:_RECENT_RUNS]]
     yield from map(store.load, dict.fromkeys(likely))
 

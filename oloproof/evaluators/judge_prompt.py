@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from oloproof.model.evidence import Sample
+from oloproof.model.media import without_media
 from oloproof.model.values import as_json, digest
 from oloproof.privacy.secrets import scrub
 
@@ -44,14 +45,14 @@ def instructions(rubric: str) -> str:
 
 
 def case_text(sample: Sample, transcripts: dict[str, str]) -> str:
-    """As JSON, which no output can break out of. A secret never goes to a provider."""
+    """As JSON, which no output can break out of. Secrets and base64 media are left out."""
     case = {"input": sample.input}
     if sample.expected is not None:
         case["expected"] = sample.expected
     case["output"] = sample.output
     if transcripts:
         case["transcripts"] = transcripts
-    return as_json(scrub(case))
+    return as_json(scrub(without_media(case)))
 
 
 def read_verdict(reply: str, case: str) -> tuple[bool, str] | None:

@@ -76,6 +76,10 @@ class RubricJudge(Evaluator):
             raise SettingError("add a `transcriber` with its `model`.", "audio")
         return self
 
+    @property
+    def needs_media(self) -> bool:  # type: ignore[override]
+        return self.media is not None
+
     def definition(self, files: ProjectFiles) -> dict[str, Any]:
         parts = {
             **self.model_dump(include={"type", "provider", "model", "temperature", "media"}),

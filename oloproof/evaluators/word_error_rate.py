@@ -46,6 +46,10 @@ class WordErrorRate(ReferenceEvaluator):
                 raise SettingError(f"give `{one}` or `{other}`, not both.", one)
         return self
 
+    @property
+    def needs_media(self) -> bool:  # type: ignore[override]
+        return self.transcriber is not None
+
     def definition(self, files: ProjectFiles) -> dict[str, Any]:
         heard = {"transcriber": self.transcriber.definition} if self.transcriber else {}
         return super().definition(files) | heard

@@ -10,7 +10,12 @@ def check_rules(policy: Policy, outline: Outline) -> None:
     metrics = {metric.id: metric for metric in outline.metrics}
     for rule in policy.rules:
         if rule.metric in metrics:
-            problem = _misfit(rule, metrics[rule.metric]) or _empty_scope(rule, outline)
+            metric = metrics[rule.metric]
+            problem = (
+                _misfit(rule, metric)
+                or _backwards(rule, metrics.get(metric.source, metric))
+                or _empty_scope(rule, outline)
+            )
         else:
             problem = f"unknown metric `{rule.metric}`. {suggest(rule.metric, metrics, 'metrics')}"
         if problem:
@@ -35,10 +40,6 @@ def _misfit(rule: Rule, metric: Metric) -> str | None:
             f"say which way `{metric.id}` is better: `direction: max` when lower is better, "
             "`direction: min` when higher is."
         )
-    one_sided = "direction" in kind.fields or "max" in kind.fields
-    if metric.lower_is_better and one_sided and not rule.lower_is_better:
-        remedy = "Add `direction: max`" if kind.compares else "Use `max`"
-        return f"lower is better for `{metric.id}`. {remedy}."
     if metric.kind == "quantile":
         return None
     limits = [(key, getattr(rule, key), metric.low, metric.high) for key in ("min", "max")]
@@ -53,6 +54,14 @@ def _misfit(rule: Rule, metric: Metric) -> str | None:
                 f"`{key}: {value:g}` does not fit `{metric.id}`, which runs from "
                 f"{metric.low:g} to {metric.high:g}.{likely}"
             )
+    return None
+
+
+def _backwards(rule: Rule, source: Metric) -> str | None:
+    """The default direction would pass a rise in an error rate as a gain."""
+    if source.lower_is_better and not rule.lower_is_better and rule.kind != "equivalence":
+        remedy = "Add `direction: max`" if compares(rule) else "Use `max`"
+        return f"lower is better for `{rule.metric}`. {remedy}."
     return None
 
 

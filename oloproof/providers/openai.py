@@ -61,9 +61,10 @@ def _answer(document: dict[str, Any]) -> Answer:
         lookup(document, f"choices.0.{path}")
         for path in ("message.content", "message.refusal", "finish_reason")
     )
+    # Some servers give no reason for stopping. A verdict that parses is whole all the same.
     return Answer(
         next((words for words in (refusal, text) if words and isinstance(words, str)), ""),
-        chat.REFUSED if refusal else _ENDINGS.get(str(ending), chat.UNFINISHED),
+        chat.REFUSED if refusal else _ENDINGS.get(str(ending or "stop"), chat.UNFINISHED),
         lookup(document, "usage.prompt_tokens"),
         lookup(document, "usage.completion_tokens"),
     )

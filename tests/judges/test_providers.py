@@ -218,6 +218,7 @@ def test_calls_keep_to_the_limit_and_equal_answers_are_judged_once(bench):
         ({"rubric_text": " "}, "the rubric is empty"),
         ({"rubric_file": "rubric.md"}, "exactly one of `rubric_text` and `rubric_file`"),
         ({"video_frames": 2}, "needs `media"),
+        ({"media": "output"}, "this system records none"),
         ({"media": "all", "video_frames": 21}, "1 to 20"),
         ({"media": "all", "audio": "transcribe"}, "add a `transcriber`"),
         ({"media": "all", "audio": "native", "provider": "anthropic"}, "do not hear"),

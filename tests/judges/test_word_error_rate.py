@@ -60,6 +60,10 @@ def test_it_gates_a_text_field_and_lower_is_always_better(project, serve):
 
     project.policy({"id": "same", "metric": "wer", "kind": "non_inferiority", "margin": 0.1})
     assert "lower is better for `wer`. Add `direction: max`" in project.cli("check").err
+    worst = {"id": "p95", "type": "quantile", "source": "wer", "quantile": 0.95}
+    project.config(service.url, evaluators=[RATE], metrics=[worst])
+    project.policy({"id": "better", "metric": "p95", "kind": "superiority"})
+    assert "lower is better for `p95`" in project.cli("check").err
 
 
 def test_it_hears_output_audio_once_for_itself_and_a_judge(bench):

@@ -62,12 +62,14 @@ def import_(file: Path, by: str, config: Path) -> None:
     """Take back a sheet from `labels export`, as a spreadsheet saved it."""
     from oloproof.cli.console import show
     from oloproof.engine.label_sheet import import_sheet
+    from oloproof.model.policy import Policy
     from oloproof.report.figures import counted
-    from oloproof.suite.suite import load_suite
+    from oloproof.suite.suite import build_suite, read_config
 
-    suite = load_suite(config)
+    files, document = read_config(config)
+    suite = build_suite(document, files, Policy())
     criteria = [metric.id for metric in suite.outline.metrics if metric.judged]
-    labelled, changed, blank = import_sheet(suite.files.root, criteria, file, by)
+    labelled, changed, blank = import_sheet(files.root, criteria, file, by)
     left = f"; {counted(blank, 'row')} left blank" if blank else ""
     show(f"Imported {counted(labelled, 'label')}, {changed:,} new or changed{left}.")
     show("Next: run `oloproof evaluators validate CRITERION`.")
