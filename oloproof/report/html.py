@@ -34,6 +34,7 @@ def environment(*folders: Path) -> Environment:
     )
     templates.filters |= {
         "prose": _prose,
+        "ticked": lambda message: _prose(message, "`"),
         "counted": counted,
         "number": "{:,}".format,
         "moment": lambda stamp: stamp[:16].replace("T", " ") + " UTC",
@@ -76,7 +77,7 @@ def _groups(result: Result) -> Iterator[tuple[str, Sequence[CaseMove]]]:
     yield "Passed", rest["passed"]
 
 
-def _prose(sentence: str) -> Markup:
-    parts = enumerate(sentence.split(QUOTE))
+def _prose(sentence: str, quote: str = QUOTE) -> Markup:
+    parts = enumerate(sentence.split(quote))
     code = Markup("<code>{}</code>")
     return Markup().join(code.format(part) if n % 2 else escape(part) for n, part in parts)

@@ -19,6 +19,10 @@ class CaseView(NamedTuple):
     withheld: tuple[Egress, ...]
     attempt: int
     """The replicate to show where there is room for one: the first that went wrong."""
+    path: str = ""
+    """The case's address, when it is served."""
+    remote: dict[str, str] = {}
+    """Attributes that tell the page's script how to get the case from a collector."""
 
 
 def case_view(

@@ -53,7 +53,9 @@ class Scale:
         if bounds.estimate is None:
             return None
         return Plot(
-            *map(self._place, (bounds.lower, bounds.estimate, bounds.upper)),
+            lower=self._place(bounds.lower),
+            estimate=self._place(bounds.estimate),
+            upper=self._place(bounds.upper),
             ticks=[(self._place(tick), self._label(tick)) for tick in self._ticks],
             zero=self._place(0) if self._of_changes else None,
             limits=[(self._place(value), bad_above) for value, bad_above in limits],

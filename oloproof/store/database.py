@@ -27,6 +27,13 @@ CREATE TABLE cases (
 CREATE UNIQUE INDEX cases_in_order ON cases (run, position);
 CREATE TABLE executions (key TEXT PRIMARY KEY, execution BLOB NOT NULL);
 CREATE TABLE judgments (key TEXT PRIMARY KEY, verdicts BLOB NOT NULL);
+CREATE TABLE overviews (  -- what the workbench worked out about a run; safe to empty
+    run TEXT NOT NULL,
+    baseline TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    overview BLOB NOT NULL,
+    PRIMARY KEY (run, baseline)
+);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """

@@ -17,13 +17,13 @@ from oloproof.store.database import connect
 
 _encode = msgspec.json.Encoder().encode
 _decode_header = msgspec.json.Decoder(Run).decode
-_decode_case = msgspec.json.Decoder(CaseRecord).decode
+decode_case = msgspec.json.Decoder(CaseRecord).decode
 _decode_plan = msgspec.json.Decoder(list[CaseRecord]).decode
 _decode_execution = msgspec.json.Decoder(Execution).decode
 _decode_verdicts = msgspec.json.Decoder(dict[str, Verdict]).decode
 
-_RUN_NUMBER = "(SELECT number FROM runs WHERE id = ?)"
-_PUT_CASE = f"INSERT OR REPLACE INTO cases VALUES ({_RUN_NUMBER}, ?, ?, ?, ?)"
+RUN_NUMBER = "(SELECT number FROM runs WHERE id = ?)"
+_PUT_CASE = f"INSERT OR REPLACE INTO cases VALUES ({RUN_NUMBER}, ?, ?, ?, ?)"
 _PUT_UNCALLED_CASE = _PUT_CASE.replace("REPLACE", "IGNORE")
 
 
@@ -109,7 +109,8 @@ class Store:
         """Take in a finished run from elsewhere, replacing an earlier copy of it."""
         self._queued += [
             ("INSERT OR IGNORE INTO runs (id, header) VALUES (?, '')", (run.id,)),
-            (f"DELETE FROM cases WHERE run = {_RUN_NUMBER}", (run.id,)),
+            (f"DELETE FROM cases WHERE run = {RUN_NUMBER}", (run.id,)),
+            ("DELETE FROM overviews WHERE ? IN (run, baseline)", (run.id,)),
         ]
         for position, record in enumerate(run.cases):
             self.put_case(run.id, position, record)
@@ -122,7 +123,7 @@ class Store:
         return [RunListing(self.header(run_id), self.case_states(run_id)) for run_id in ids]
 
     def case_states(self, run_id: str) -> dict[str, int]:
-        query = f"SELECT state, count(*) FROM cases WHERE run = {_RUN_NUMBER} GROUP BY state"
+        query = f"SELECT state, count(*) FROM cases WHERE run = {RUN_NUMBER} GROUP BY state"
         return dict(self._database.execute(query, (run_id,)).fetchall())
 
     def resolve(self, reference: str) -> str:
@@ -148,9 +149,9 @@ class Store:
         header = self.header(run_id)
         if header.status == "running":
             raise ConfigError(f"{run_id} is still running. Wait for it, or name another run.")
-        query = f"SELECT record FROM cases WHERE run = {_RUN_NUMBER} ORDER BY position"
+        query = f"SELECT record FROM cases WHERE run = {RUN_NUMBER} ORDER BY position"
         rows = self._database.execute(query, (run_id,))
-        return replace(header, cases=tuple(_decode_case(record) for (record,) in rows))
+        return replace(header, cases=tuple(decode_case(record) for (record,) in rows))
 
     def _settle(self, header: Run) -> Run:
         """Close a run whose process has died."""

@@ -1,0 +1,130 @@
+"""The routes that every site has, and the checks that stand before each of them."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+from urllib.parse import urlencode
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from oloproof.console import tell
+from oloproof.model.errors import ConfigError, OloproofError
+from oloproof.privacy.crashes import describe_error
+from oloproof.report.html import TEMPLATES
+from oloproof.workbench import case_pages, review, run_pages
+from oloproof.workbench.library import NotFoundError
+from oloproof.workbench.site import Site
+from oloproof.workbench.visit import NotReadyError, Visit, templates
+
+Handler = Callable[[Visit], Response]
+
+MAX_FORM_BYTES = 4096
+_STATIC = Path(__file__).parent / "static"
+_ASSETS = {
+    "style.css": ("text/css", [TEMPLATES / "style.css", _STATIC / "workbench.css"]),
+    "workbench.js": ("text/javascript", [_STATIC / "workbench.js", _STATIC / "collected.js"]),
+    "icon.svg": ("image/svg+xml", [_STATIC / "icon.svg"]),
+}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; sandbox",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def application(site: Site, own_routes: Sequence[Route]) -> Starlette:
+    for name in templates.list_templates(["html"]):
+        templates.get_template(name)
+    return Starlette(
+        routes=[
+            *own_routes,
+            route(site, "GET /", run_pages.runs),
+            route(site, "GET /runs/{run}", run_pages.run),
+            route(site, "GET /runs/{run}/cases", case_pages.cases),
+            route(site, "GET /runs/{run}/case", case_pages.case_by_id),
+            route(site, "GET /runs/{run}/cases/{position:int}", case_pages.case),
+            route(site, "GET /runs/{run}/review", review.queue),
+            route(site, "POST /runs/{run}/review", review.label),
+            route(site, "GET /static/{name}", _asset, public=True),
+            route(site, "GET /{elsewhere:path}", _nowhere),
+        ]
+    )
+
+
+def route(
+    site: Site, spec: str, handler: Handler, public: bool = False, max_bytes: int = MAX_FORM_BYTES
+) -> Route:
+    """Paths under /api/ are for programs: they take a token, and answer errors in plain text."""
+    method, path = spec.split()
+    for_programs = path.startswith("/api/")
+
+    async def answer(request: Request) -> Response:
+        if refusal := _foreign(site, request, needs_origin=method == "POST" and not for_programs):
+            return PlainTextResponse(refusal, 403)
+        person = await run_in_threadpool(site.person, request)
+        if person is None and not public:
+            if for_programs:
+                return PlainTextResponse("The token is absent, wrong or revoked.", 401)
+            wanted = urlencode({"next": f"{request.url.path}?{request.url.query}".rstrip("?")})
+            return RedirectResponse(f"/sign-in?{wanted}", 303)
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > max_bytes:
+                return PlainTextResponse(f"The request is over {max_bytes:,} bytes.", 413)
+        visit = Visit(site, request, person or "", bytes(body))
+        return await run_in_threadpool(_handle, handler, visit, for_programs)
+
+    async def endpoint(request: Request) -> Response:
+        response = await answer(request)
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    return Route(path, endpoint, methods=[method])
+
+
+def _foreign(site: Site, request: Request, needs_origin: bool) -> str | None:
+    """Host stops DNS rebinding, and Origin stops another site's forms and scripts."""
+    own = site.origin_for(request)
+    if own is None:
+        return "Refused: this server does not go by the name in the Host header."
+    if request.headers.get("origin", None if needs_origin else own) != own:
+        return "Refused: the request did not come from this site's own pages."
+    return None
+
+
+def _handle(handler: Handler, visit: Visit, for_programs: bool) -> Response:
+    try:
+        return handler(visit)
+    except NotReadyError as waiting:
+        response = visit.page("message.html", 202, title="One moment", message=str(waiting))
+        response.headers["Refresh"] = "1"
+        return response
+    except Exception as error:
+        message, _ = describe_error(error)
+        if not isinstance(error, OloproofError):
+            tell(f"Error: {message}")
+            message = message.partition("\n")[0]
+        status = 400 if isinstance(error, ConfigError) else 500
+        title = "That did not work"
+        if isinstance(error, NotFoundError):
+            status, title = 404, "Not found"
+        if for_programs:
+            return PlainTextResponse(message, status)
+        return visit.page("message.html", status, title=title, message=message)
+
+
+def _asset(visit: Visit) -> Response:
+    kind, paths = _ASSETS.get(visit.request.path_params["name"]) or _nowhere(visit)
+    return Response(b"\n".join(path.read_bytes() for path in paths), media_type=kind)
+
+
+def _nowhere(_: Visit) -> NoReturn:
+    raise NotFoundError("There is no page at this address.")
