@@ -63,7 +63,11 @@ def pages_named(rest: Rest, name: str) -> Iterator[list[Artifact]]:
 
 def of_run(rest: Rest, run_id: int) -> dict[str, Artifact]:
     """By name. A re-run may have added a second of a name; the newest counts."""
-    pages = _pages(rest, rest.repo.get_workflow_run(run_id).get_artifacts())
+    # A lazy run's own `get_artifacts` lacks its URL, and fetching the run costs a request.
+    url = f"{rest.repo.url}/actions/runs/{run_id}/artifacts"
+    pages = _pages(
+        rest, PaginatedList(Listed, rest.github.requester, url, None, list_item="artifacts")
+    )
     found = sorted((a for page in pages for a in page if not a.expired), key=lambda a: a.created)
     return {artifact.name: artifact for artifact in found}
 

@@ -45,7 +45,7 @@ class Workflow:
                 sha=env["GITHUB_SHA"],
                 ref=env.get("GITHUB_REF", ""),
                 repository=repository,
-                repository_id=int(env["GITHUB_REPOSITORY_ID"] or 0),
+                repository_id=int(env.get("GITHUB_REPOSITORY_ID") or 0),
                 run_id=int(env["GITHUB_RUN_ID"]),
                 attempt=int(env.get("GITHUB_RUN_ATTEMPT") or 1),
                 path=workflow.partition("@")[0],

@@ -45,13 +45,13 @@ class ProjectFiles:
     def read_bytes(self, name: str | Path, limit: int = 4 * MB) -> bytes:
         try:
             with self.opener(self.path(name)) as file:
-                if file.seek(0, os.SEEK_END) > limit:
+                if (size := file.seek(0, os.SEEK_END)) > limit:
                     raise ConfigError(
                         f"{self.label(name)}: larger than the limit of {limit // MB} MB. "
                         "Check the path, or split the file."
                     )
                 file.seek(0)
-                return file.read(limit)
+                return file.read(size)
         except OSError as error:
             raise ConfigError(
                 f"{self.label(name)}: cannot be read ({error.strerror}). Check the path; "

@@ -2,9 +2,18 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from oloproof.model.errors import suggest
+from oloproof.model.values import is_number
 
 
 class SettingError(ValueError):
@@ -33,6 +42,14 @@ class Settings(BaseModel):
                 if key not in known:
                     raise SettingError(f"unknown key. {suggest(str(key), known)}", key)
         return data
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _true_is_not_one(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        value = validate(given)
+        if isinstance(given, bool) and is_number(value):
+            raise ValueError(f"write a number, not `{str(given).lower()}`.")
+        return value
 
     def require_one_of(self, *keys: str) -> None:
         given = [key for key in keys if getattr(self, key) is not None]

@@ -1,28 +1,24 @@
 """Tables for a terminal. They never wrap, so each row can be searched for."""
 
-import io
 from collections.abc import Iterable, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.box import SQUARE
+from rich.cells import cell_len
 
 from oloproof.report.inert import plain
 
-_COLOURS = {
-    "PASS": "green",
-    "FAIL": "bold red",
-    "INSUFFICIENT_EVIDENCE": "yellow",
-    "MANUAL_REVIEW": "magenta",
-}
+_COLOURS = {"PASS": 32, "FAIL": 31, "INSUFFICIENT_EVIDENCE": 33, "MANUAL_REVIEW": 35}
 
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], colour: bool = False) -> str:
-    table = Table(*header, box=box.SQUARE)
-    for row in rows:
-        table.add_row(*(Text(plain(cell), _COLOURS.get(cell, "")) for cell in row))
-    page = io.StringIO()
-    system = "standard" if colour else None
-    Console(file=page, width=100_000, color_system=system, force_jupyter=False).print(table)  # type: ignore[arg-type]
-    return page.getvalue().rstrip("\n")
+    """Not `rich.table`, whose layout takes half a millisecond a row."""
+    lines = [[plain(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)]
+
+    def drawn(cell: str, width: int) -> str:
+        shown = f"\x1b[{_COLOURS[cell]}m{cell}\x1b[0m" if colour and cell in _COLOURS else cell
+        return f" {shown}{' ' * (width - 1 - cell_len(cell))}"
+
+    head, *body = [f"│{'│'.join(map(drawn, line, widths))}│" for line in lines]
+    rule = SQUARE.get_row(widths, "head")
+    return "\n".join([SQUARE.get_top(widths), head, rule, *body, SQUARE.get_bottom(widths)])

@@ -43,7 +43,7 @@ def deployed(repo, branch, url, state="success"):
         "deployment": {"sha": sha, "ref": sha, "environment": "Preview"},
         "deployment_status": {"state": state, "environment_url": url, "target_url": ""},
     }
-    return repo.event("deployment_status", sha, "", sha, None, payload)
+    return repo.event("deployment_status", sha, "", sha, sha, payload)
 
 
 def test_deployments_record_on_main_and_gate_elsewhere(repo, suite, good, broken):

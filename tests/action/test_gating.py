@@ -143,7 +143,7 @@ def test_the_command_in_the_comment_reproduces_the_decision(repo, project, basel
 
 def test_several_suites_do_not_collide(repo, project, good, broken):
     project.suite(good.url, rules=[NONE_BREAK])
-    project.write("other.yaml", project.read("oloproof.yaml").replace("demo", "a/b: c"))
+    project.write("other.yaml", project.read("oloproof.yaml").replace("demo", "a/b c"))
     repo.commit()
     push, pull = repo.branch_event("push"), repo.propose()
     assert [repo.run(push, config=name).code for name in ("oloproof.yaml", "other.yaml")] == [0, 0]
@@ -151,7 +151,7 @@ def test_several_suites_do_not_collide(repo, project, good, broken):
     assert repo.run(pull, config="other.yaml", candidate_url=broken.url).code == 1
     assert len(repo.comments()) == 2
     final = {status["context"]: status["state"] for status in repo.state.statuses}
-    assert final == {"oloproof/demo": "success", "oloproof/a/b: c": "failure"}
+    assert final == {"oloproof/demo": "success", "oloproof/a/b c": "failure"}
 
 
 def test_two_suites_of_one_name_are_told_to_part(repo, suite):

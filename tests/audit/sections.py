@@ -1,6 +1,13 @@
 """The audit's sections, in order. Each takes `full` (false for a quick run) and returns a Table."""
 
-from tests.audit import cases_needed, enumerated, enumerated_quantiles, simulated, suite_size
+from tests.audit import (
+    cases_needed,
+    early_stopping,
+    enumerated,
+    enumerated_quantiles,
+    simulated,
+    suite_size,
+)
 
 SECTIONS = (
     enumerated.rate_errors,
@@ -9,5 +16,7 @@ SECTIONS = (
     simulated.fixed_size_errors,
     simulated.stopping_errors,
     cases_needed.against_targets,
+    early_stopping.calls_used,
+    early_stopping.wrong_decisions,
     suite_size.what_each_size_can_show,
 )

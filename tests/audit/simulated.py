@@ -31,11 +31,11 @@ def stopping_errors(full):
 
 
 def _table(name, runs):
-    limit = f"allowed: {ALLOWED_ERROR}, or {_most_wrong(runs) / runs:.4f} with sampling noise"
+    limit = f"allowed: {ALLOWED_ERROR}, or {most_wrong(runs) / runs:.4f} with sampling noise"
     return Table(f"{name}: error in {runs} runs ({limit})", COLUMNS)
 
 
-def _most_wrong(runs):
+def most_wrong(runs):
     """A bound with exactly the allowed error is wrong more often in one simulation in 1,000."""
     return binom.isf(0.001, runs, ALLOWED_ERROR)
 
@@ -48,4 +48,4 @@ def _simulate(table, population, runs, looks, planned):
         lowers, uppers = np.array([population.interval(units[:n], planned) for n in looks]).T
         wrong += lowers.max() > population.truth, uppers.min() < population.truth
     errors = (f"{count / runs:.4f}" for count in wrong)
-    table.add(population.name, looks[-1], *errors, met=wrong.max() <= _most_wrong(runs))
+    table.add(population.name, looks[-1], *errors, met=wrong.max() <= most_wrong(runs))

@@ -1,0 +1,6 @@
+rules:
+  unpinned-uses:
+    config:
+      policies:
+        # Release tags, which Dependabot keeps current.
+        "*": ref-pin

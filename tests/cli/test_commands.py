@@ -1,0 +1,201 @@
+"""The commands around `run`, and the files that they write."""
+
+import json
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+from tests.support.markup import HOSTILE, log_commands
+from tests.support.processes import OLOPROOF, clean_environment
+from tests.support.project import NO_FAILURES, NONE_BREAK, Project, answering, numbered_cases
+
+
+@pytest.fixture
+def service(project, serve):
+    service = serve(answering())
+    project.suite(service.url, rules=[NONE_BREAK, NO_FAILURES])
+    return service
+
+
+def test_the_json_document_has_the_published_shape(project, service):
+    project.cli("run", "--out", "main.json")
+    service.answer = answering(wrong={1, 2})
+    document = project.cli("run", "--baseline", "main.json", "--json").json
+    assert (document["schema"], document["gate"], document["exit_code"]) == (
+        "oloproof.result/v1",
+        "BLOCK",
+        1,
+    )
+    # Clopper-Pearson for 8 of 10, from R's binom.test.
+    level = {"estimate": 0.8, "lower": 0.4439045, "upper": 0.9747893, "observed": 10, "missing": 0}
+    assert {key: document["metrics"]["correct"][key] for key in level} == pytest.approx(level)
+    change = {"estimate": -0.2, "paired": 10, "gained": 0, "lost": 2, "missing": 0, "excluded": 0}
+    assert {key: document["differences"]["correct"][key] for key in change} == pytest.approx(change)
+    assert document["differences"]["correct"]["method"] == "exact_paired_difference@1"
+    rule = {"id": "none-break", "metric": "correct", "kind": "regression_count", "state": "FAIL"}
+    assert rule.items() <= document["decisions"][0].items()
+
+
+def test_run_files_compare_on_a_machine_with_nothing_else(project, service, tmp_path):
+    elsewhere = Project(tmp_path / "elsewhere")
+    project.cli("run", "--out", elsewhere.root / "main.json")
+    service.answer = answering(wrong={4})
+    project.cli("run", "--out", elsewhere.root / "new.json")
+    compared = elsewhere.cli("compare", "new.json", "main.json", "--json")
+    assert (compared.code, compared.json["broke"]) == (1, ["c4"])
+    assert sorted(path.name for path in elsewhere.root.iterdir()) == ["main.json", "new.json"]
+
+
+def test_a_run_file_and_the_reports_keep_to_egress(project, serve):
+    project.suite(serve(lambda request: {"answer": "PRIVATE"}).url, egress=[])
+    assert project.cli("run", "--out", "a.json", "--markdown", "a.md", "--junit", "a.xml").code == 1
+    assert "PRIVATE" not in "".join(map(project.read, ("a.json", "a.md", "a.xml")))
+    assert "PRIVATE" in project.cli("inspect", "latest", "--case", "c1").out
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b'{"schema": "oloproof.run/v1", "run": {"cas', "not a whole"),
+        (b'{"schema": "oloproof.run/v9"}', "upgrade"),
+    ],
+)
+def test_a_bad_run_file_is_refused_before_any_call(project, service, content, said):
+    project.write("main.json", content)
+    run = project.cli("run", "--baseline", "main.json")
+    assert (run.code, service.calls) == (2, [])
+    assert said in run.err
+
+
+def test_a_run_is_named_by_id_prefix_or_latest(project, service):
+    first, second = (project.cli("run", "--json").json["run_id"] for _ in range(2))
+    for name, meant in [(first, first), (first[:-4], first), ("latest", second)]:
+        assert project.cli("gate", name, "--json").json["run_id"] == meant
+    assert [project.cli("gate", name).code for name in ("run_0", "run_Z", "")] == [2, 2, 2]
+    assert len(service.calls) == 20
+
+
+def test_no_policy_and_no_applicable_rule_are_said_plainly(project, service):
+    project.policy(NONE_BREAK)
+    refused = project.cli("run")
+    assert (refused.code, service.calls) == (2, [])
+    assert "no rule applies" in refused.err
+    recorded = project.cli("run", "--out", "main.json")
+    (project.root / "release.yaml").unlink()
+    for run in (recorded, project.cli("run")):
+        assert run.code == 0
+        assert "nothing was decided" in run.out
+    assert project.cli("gate", "latest").code == 2
+
+
+def test_accept_clears_a_review_and_nothing_else(project, service):
+    project.cli("run", "--out", "main.json")
+    project.cases(numbered_cases(9))
+    assert project.cli("run", "--baseline", "main.json").code == 4
+    accepted = project.cli("compare", "latest", "main.json", "--accept", env={"LOGNAME": "tester"})
+    assert accepted.code == 0
+    assert "accepted by tester" in accepted.out
+    service.answer = answering(wrong={1})
+    assert project.cli("run", "--baseline", "main.json", "--accept").code == 1
+
+
+def test_junit_is_red_exactly_when_the_gate_is(project, service):
+    def counts():
+        code = project.cli("run", "--junit", "out/junit.xml", "--markdown", "out/c.md").code
+        suite = ElementTree.parse(project.root / "out/junit.xml").find("testsuite")
+        return code, *(int(suite.get(key)) for key in ("tests", "failures", "errors", "skipped"))
+
+    assert counts() == (0, 2, 0, 0, 1)
+    service.answer = answering(wrong={1})
+    assert counts() == (1, 2, 1, 0, 1)
+    project.write("release.yaml", "rules: [")
+    assert counts() == (2, 1, 0, 1, 0)
+    assert "release.yaml" in project.read("out/c.md")
+    assert project.cli("run", "--json").json["exit_code"] == 2
+
+
+def test_shards_merge_into_the_whole_run(project, service):
+    service.answer = answering(wrong={2, 7})
+    for number in (1, 2, 3):
+        assert project.cli("run", "--shard", f"{number}/3", "--out", f"{number}.json").code == 0
+    assert len(service.calls) == 10
+    assert project.cli("merge", "3.json", "1.json", "2.json", "--out", "all.json").code == 0
+    whole = project.cli("run", "--json").json
+    assert project.cli("gate", "all.json", "--json").json["metrics"] == whole["metrics"]
+    assert project.cli("merge", "1.json", "1.json", "--out", "twice.json").code == 2
+    assert project.cli("merge", "1.json", "--out", "part.json").code == 3
+    assert project.cli("gate", "part.json").code == 3
+
+
+def test_a_live_baseline_from_the_command_line(project, service, serve):
+    worse = serve(answering(wrong={5}))
+    run = project.cli("run", "--url", worse.url, "--baseline-url", service.url, "--json")
+    assert (run.code, run.json["broke"]) == (1, ["c5"])
+
+
+def test_text_stays_text_in_the_terminal_and_in_junit(project, service):
+    service.answer = lambda request: {"answer": HOSTILE}
+    project.cases([{"id": f"::error::{HOSTILE}\0", "input": HOSTILE, "expected": {"answer": 1}}])
+    project.policy(NO_FAILURES | {"id": HOSTILE[-60:]})
+    shown = project.cli("run", "--json", "--junit", "junit.xml", "--system-version", HOSTILE).text
+    shown += project.cli("inspect", "latest", "--failures").out + project.cli("runs").out
+    shown += project.cli("inspect", "latest", "--case", HOSTILE).err
+    assert log_commands(shown) == []
+    assert not {"\x1b", "\u202e", "\0", "\r"} & set(shown)
+    assert ElementTree.parse(project.root / "junit.xml").find(".//failure") is not None
+
+
+def test_an_ascii_locale_changes_nothing(project, service):
+    project.write("cases.jsonl", '{"id": "日本", "input": {"n": "é"}, "expected": {"answer": "é"}}')
+    ascii_only = {"LANG": "C", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [*OLOPROOF, "run", "--json", "--markdown", "comment.md"]
+    run = subprocess.run(
+        command, cwd=project.root, env=clean_environment(ascii_only), capture_output=True
+    )
+    assert (run.returncode, json.loads(run.stdout)["gate"]) == (0, "ALLOW")
+    assert "✅" in project.read("comment.md")
+
+
+def test_init_overwrites_nothing(project):
+    assert "http " in project.cli("init", "--example", "list").out
+    assert project.cli("init", "--example", "htp").code == 2
+    project.write("release.yaml", "mine")
+    assert project.cli("init", "--example", "http").code == 2
+    assert [path.name for path in project.root.iterdir()] == ["release.yaml"]
+    assert project.cli("init", "fresh").code == 0
+    assert project.cli("check", "--config", "fresh/oloproof.yaml").code == 0
+
+
+def test_the_starter_for_a_small_steady_suite_counts_regressions(project, serve):
+    service = serve(answering(wrong={1, 2}))
+    project.suite(service.url, rules=(), http={"headers": {"X-Key": "${SHOP_KEY}"}})
+    key = {"SHOP_KEY": "abcdefgh"}
+    started = project.cli("init", "--ci", "github", env=key)
+    assert (started.code, len(service.calls)) == (0, 20)
+    assert "nothing about other inputs" in started.out
+    assert [r["kind"] for r in yaml.safe_load(project.read("compare.yaml"))["rules"]] == [
+        "regression_count"
+    ]
+    assert "SHOP_KEY: ${{ secrets.SHOP_KEY }}" in project.read(".github/workflows/oloproof.yml")
+    assert project.cli("run", "--baseline", "latest", env=key).code == 0
+
+
+def test_the_starter_for_a_noisy_system_lets_it_pass_unchanged_and_stops_a_collapse(project):
+    source = """
+        import os, pathlib, random
+        runs = pathlib.Path("runs")
+        runs.write_text(runs.read_text() + ".")
+        def answer(case):
+            luck = random.Random(f"{len(runs.read_text())} {case['n']}").random()
+            return {"answer": case["n"] if luck < float(os.environ.get("RATE", 0.9)) else -1}
+    """
+    project.write("app.py", source)
+    project.write("runs", "")
+    project.suite(count=300, rules=(), system={"callable": "app:answer"})
+    assert "may let a drop of less than" in project.cli("init", "--ci", "github").out
+    (rule,) = yaml.safe_load(project.read("compare.yaml"))["rules"]
+    assert (rule["kind"], 0.05 < rule["margin"] < 0.15) == ("non_inferiority", True)
+    assert [project.cli("run", "--baseline", "latest").code for _ in range(4)] == [0] * 4
+    assert project.cli("run", "--baseline", "latest", env={"RATE": "0.6"}).code == 1

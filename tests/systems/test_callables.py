@@ -1,0 +1,173 @@
+"""A Python function as the system, or as an evaluator."""
+
+import os
+import time
+
+import pytest
+
+from tests.support.project import NO_FAILURES
+
+
+def with_code(project, source, count=6, **system):
+    project.write("app.py", source)
+    project.suite(count=count, system={"callable": "app:answer", **system})
+
+
+@pytest.mark.parametrize(
+    ("kind", "pause"), [("def", "time.sleep"), ("async def", "await asyncio.sleep")]
+)
+def test_the_current_case_is_right_under_concurrency(project, kind, pause):
+    source = f"""
+        import asyncio, random, time
+        from oloproof import current_case, system
+
+        @system(name="counter", version="v7")
+        {kind} answer(case):
+            {pause}(random.random() / 50)
+            return {{"answer": int(current_case().id[1:])}}
+    """
+    with_code(project, source, 60)
+    run = project.cli("run", "--json")
+    assert (run.code, run.json["system_version"]) == (0, "v7")
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("import not_installed", "ModuleNotFoundError at app.py:2"),
+        ("raise SystemExit(0)", "SystemExit"),
+        ("os._exit(0)", "ended the process"),
+        ("os.kill(os.getpid(), 11)", "ended the process"),
+        ("def (", "SyntaxError"),
+        ("pass", "has no attribute 'answer'"),
+    ],
+)
+def test_a_failed_import_is_a_configuration_error(project, line, said):
+    with_code(project, f"import os\n{line}\n")
+    for command in ("check", "run"):
+        finished = project.cli(command)
+        assert finished.code == 2
+        assert said in finished.err
+
+
+@pytest.mark.slow
+def test_an_import_that_hangs_is_a_configuration_error(project):
+    with_code(project, "while True: pass", timeout_s=1)
+    assert project.cli("run").code == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("raise KeyError('x')", "KeyError"),
+        ("raise SystemExit(0)", "SystemExit"),
+        ("raise KeyboardInterrupt", "KeyboardInterrupt"),
+        ("os._exit(0)", "CrashError"),
+        ("os.kill(os.getpid(), 11)", "CrashError"),
+        ("time.sleep(600)", "TimeoutError"),
+        ("re.match('(a+)+b', 'a' * 99)", "TimeoutError"),
+        ("return object()", "OutputError"),
+        ("return float('nan')", "OutputError"),
+        ("input()", "EOFError"),
+    ],
+)
+def test_only_the_case_that_ends_crashes_or_hangs_goes_missing(project, line, cause):
+    source = f"""
+        import os, re, time
+        def answer(case):
+            if case["n"] == 2:
+                {line}
+            return {{"answer": case["n"]}}
+    """
+    with_code(project, source, timeout_s=1)
+    run = project.cli("run", "--json")
+    ((said, cases),) = run.json["missing"].items()
+    assert (run.code, said.partition(":")[0], cases) == (3, cause, ["c2"])
+    assert run.json["metrics"]["correct"]["passed"] == 5
+
+
+def test_nothing_that_user_code_starts_outlives_the_run(project):
+    source = """
+        import pathlib, subprocess, threading, time
+        threading.Thread(target=time.sleep, args=(600,)).start()
+        pathlib.Path("child").write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+        def answer(case):
+            return {"answer": case["n"]}
+    """
+    with_code(project, source)
+    assert project.cli("run").code == 0
+    time.sleep(0.2)
+    with os.popen(f"ps -o stat= -p {project.read('child')}") as listing:
+        assert listing.read().strip()[:1] in ("", "Z")
+
+
+def test_prints_and_secrets_stay_out_of_the_document_and_the_store(project):
+    source = """
+        import os
+        print("::error::loading")
+        def answer(case):
+            os.write(1, b"\\x1b[2J raw \\xff\\n")
+            print("key is", os.environ["VENDOR_API_KEY"])
+            raise RuntimeError("refused " + os.environ["VENDOR_API_KEY"])
+    """
+    with_code(project, source, 1)
+    run = project.cli("run", "--json", "--out", "run.json", env={"VENDOR_API_KEY": "sk-abc123xyz"})
+    assert run.json["exit_code"] == 3
+    assert "key is [redacted]" in run.err
+    assert "::error" not in run.err
+    assert "\x1b" not in run.err
+    assert b"abc123xyz" not in project.stored_bytes() + run.text.encode()
+
+
+def test_editing_the_function_or_what_it_uses_ends_reuse(project):
+    project.write("helper.py", "def shift(n):\n    return n\n")
+    source = (
+        "from helper import shift\ndef answer(case):\n    return {'answer': shift(case['n'])}\n"
+    )
+    with_code(project, source, version="same")
+    project.cli("run")
+    assert "execution 6 hit" in project.cli("run", "--reuse").out
+    project.write("helper.py", "def shift(n):\n    return n + 1\n")
+    assert project.cli("run", "--reuse").code == 1
+
+
+def with_evaluator(project, body, rule=NO_FAILURES, **settings):
+    project.write("app.py", "def answer(case):\n    return case['n']\n")
+    project.write(
+        "checks.py", f"from oloproof import evaluator\n@evaluator\ndef check(c):\n    {body}\n"
+    )
+    evaluators = [
+        {"type": "python", "criterion": "correct", "callable": "checks:check", **settings}
+    ]
+    project.suite(count=40, rules=[rule], system={"callable": "app:answer"}, evaluators=evaluators)
+
+
+def test_a_python_check_sees_the_case_and_gives_a_reason(project):
+    with_evaluator(
+        project, "return c.output == c.expected['answer'] != 3, f'n is {c.input[\"n\"]}'"
+    )
+    assert project.cli("run").code == 1
+    assert "correct: failed\n    n is 3" in project.cli("inspect", "latest", "--failures").out
+
+
+def test_a_python_score_is_gated_within_its_range(project):
+    rule = {"id": "good", "metric": "correct", "min": 3}
+    with_evaluator(project, "return 4 + c.output % 2", rule, score_range=[1, 5])
+    run = project.cli("run", "--json")
+    assert (run.code, run.json["metrics"]["correct"]["estimate"]) == (0, 4.5)
+
+
+@pytest.mark.parametrize(
+    ("body", "settings"),
+    [
+        ("return 1 / 0", {}),
+        ("pass", {}),
+        ("return 'no'", {}),
+        ("return 0.9", {}),
+        ("return 7", {"score_range": [0, 1]}),
+    ],
+)
+def test_an_evaluator_that_errs_leaves_the_case_missing(project, body, settings):
+    with_evaluator(project, body, {"id": "any", "metric": "correct", "min": 0}, **settings)
+    run = project.cli("run", "--json")
+    assert (run.code, run.json["metrics"]["correct"]["missing"]) == (3, 40)
