@@ -12,6 +12,8 @@ CUT_SHORT = "is cut short"
 _PLACEHOLDER_SIZE = 0x7FFF_0000
 """A streaming writer cannot know the length, and puts 0 or at least this in its place."""
 _UNCOMPRESSED = (1, 3, 6, 7, 0xFFFE)
+_MPEG1_KILOBITS = (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
+_MPEG2_KILOBITS = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
 _MAX_OGG_PAGE = 65_307
 _MAX_CHUNKS = 100_000
 
@@ -61,10 +63,27 @@ def _ogg_is_whole(file: BinaryIO, size: int) -> bool:
 
 
 def _mp3_is_whole(file: BinaryIO, size: int) -> bool:
-    """Only a Xing header says how long an MP3 should be."""
+    """It is as long as its Xing header says, if it has one, and ends where a frame does."""
     start = file.seek(id3_length(file.read(10)))
     xing = re.search(rb"(?:Xing|Info)\0\0\0[\3\7\13\17]....(....)", file.read(60), re.DOTALL)
-    return not xing or int.from_bytes(xing[1]) <= size - start
+    position = start
+    while length := _mp3_frame_length(file, position):
+        position += length
+    return position <= size and not (xing and int.from_bytes(xing[1]) > size - start)
+
+
+def _mp3_frame_length(file: BinaryIO, position: int) -> int:
+    """Zero at the end, or at anything that is neither a layer 3 frame nor an ID3 tag."""
+    file.seek(position)
+    header = file.read(10)
+    if len(header) < 3 or header[0] != 0xFF or header[1] & 0xE6 != 0xE2:
+        return id3_length(header)
+    version, speed, rate = header[1] >> 3 & 3, header[2] >> 4, header[2] >> 2 & 3
+    if version == 1 or speed in (0, 15) or rate == 3:
+        return 0
+    hertz = (44_100, 48_000, 32_000)[rate] // (4, 0, 2, 1)[version]
+    samples, kilobits = (1152, _MPEG1_KILOBITS) if version == 3 else (576, _MPEG2_KILOBITS)
+    return samples * 125 * kilobits[speed - 1] // hertz + (header[2] >> 1 & 1)
 
 
 def _boxes_are_whole(file: BinaryIO, size: int) -> bool:

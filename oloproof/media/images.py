@@ -83,6 +83,8 @@ def _require_ending(data: bytes, found: Format) -> None:
             raise CorruptMediaError(CUT_SHORT)
         if found.name == "gif" and not data.rstrip(b"\0\r\n").endswith(b"\0;"):
             raise CorruptMediaError(CUT_SHORT)
+        if found.name == "png" and data.rfind(b"IEND\xaeB`\x82") < 0:
+            raise CorruptMediaError(CUT_SHORT)
         image.verify()
 
 

@@ -22,8 +22,8 @@ _SIDE = 64
 _NEARBY_TICKS = 5
 _DARK_LEVEL, _DARK_SHARE = 26, 0.98
 """The thresholds of ffmpeg's blackdetect."""
-_STILL_LEVEL = 8
-"""Compression moves the average of a cell by less than this; a blink or a word, by more."""
+_STILL_LEVEL = 20
+"""Compression moves the brightness of a cell by less than this; a blink or a word, by more."""
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -105,10 +105,11 @@ def watch(
     with piped(on_screen, found, f="rawvideo", pix_fmt="rgb24", t=MAX_DURATION_S) as output:
         for tick, block in enumerate(_blocks(output, _SIDE * _SIDE * 3, abandoned)):
             cells = np.frombuffer(block, np.uint8).reshape(_SIDE, _SIDE, 3)
+            light = cells @ _LUMA
             # Against the start of the still stretch, so that a slow fade or pan adds up.
-            moved.append(anchor is None or bool(np.abs(cells - anchor).max() > _STILL_LEVEL))
-            anchor = cells.astype(np.int16) if moved[-1] else anchor
-            black.append(bool((cells @ _LUMA < _DARK_LEVEL).mean() >= _DARK_SHARE))
+            moved.append(anchor is None or bool(np.abs(light - anchor).max() > _STILL_LEVEL))
+            anchor = light if moved[-1] else anchor
+            black.append(bool((light < _DARK_LEVEL).mean() >= _DARK_SHARE))
             if tick in wanted:
                 looks[tick] = Look(Image.fromarray(cells))
     if cells is None:

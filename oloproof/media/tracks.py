@@ -59,6 +59,8 @@ def probe(path: Path, found: Format) -> Tracks:
     except ffmpeg.Error as error:
         if b"exceeds specified max pixel count" in error.stderr:
             raise _too_large() from None
+        if b"file:" not in error.stderr:
+            raise _did_not_finish("ffprobe") from None
         raise damaged(found) from None
     streams = [s for s in report["streams"] if not s["disposition"]["attached_pic"]]
     video, audio = (
@@ -70,6 +72,11 @@ def probe(path: Path, found: Format) -> Tracks:
         raise damaged(found)
     declared = (video or {}).get("duration") or report["format"].get("duration")
     return Tracks(video and _displayed(video, found), sound, float(declared) if declared else None)
+
+
+def _did_not_finish(program: str) -> MissingEvidenceError:
+    """It says nothing about the file, so it must not become a verdict that is cached."""
+    return MissingEvidenceError("MediaError", f"{program} crashed, was stopped or ran out of time")
 
 
 def _too_large() -> CorruptMediaError:
@@ -110,9 +117,8 @@ def piped(stream: Any, found: Format, **output: Any) -> Iterator[IO[bytes]]:
             run.kill()
         log.seek(0)
         complaints = log.read(1 << 16).splitlines()
-    if run.returncode < 0:
-        summary = f"ffmpeg crashed, ran out of memory or took more than {TIME_LIMIT_S} s"
-        raise MissingEvidenceError("MediaError", summary)
+    if run.returncode < 0 or (run.returncode and not complaints):
+        raise _did_not_finish("ffmpeg")
     if any(re.search(rb"(?i)decoder.* not found|no decoder found", line) for line in complaints):
         raise MissingEvidenceError("MediaError", "this ffmpeg has no decoder for a recorded file")
     if found.name == "mp3":

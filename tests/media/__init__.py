@@ -1,0 +1,1 @@
+"""Recording and checking images, audio and video."""
