@@ -12,11 +12,12 @@ from oloproof.engine.workers import work_through
 from oloproof.evaluators.base import Tools
 from oloproof.gate.agreement import agreement_of
 from oloproof.model.errors import ConfigError
-from oloproof.model.evidence import Case, CaseRecord, Execution
+from oloproof.model.evidence import Case, CaseRecord, Execution, Verdict
 from oloproof.model.labels import ValidationReport
 from oloproof.model.locations import media_root
 from oloproof.model.observer import Observer
 from oloproof.model.run import Metric, Run
+from oloproof.report.tokens import tokens_in, tokens_text
 from oloproof.store.run_file import write_file
 from oloproof.store.store import Store, store_folder
 from oloproof.suite.judge_files import (
@@ -111,9 +112,11 @@ async def _judge(
         workers = suite.config.concurrency.judge
         tools = Tools(suite.files, observer, cleanup, workers)
         grading = await Grading.start(suite, tools, store, reuse=False, only=[metric.id])
+        given: list[Verdict] = []
 
         async def grade(key: str) -> None:
             verdict = (await grading.grade(*outputs[key]))[metric.id]
+            given.append(verdict)
             verdicts[key] = _PASSED.get(verdict.outcome)
             if verdict.failure:
                 observer.notice(f"No verdict on {outputs[key].record.id}: {verdict.failure.cause}")
@@ -122,6 +125,8 @@ async def _judge(
         observer.started(len(outputs))
         cleanup.callback(observer.finished)
         await work_through(outputs, grade, workers)
+        if used := tokens_in(given):
+            observer.notice(tokens_text(used))
         return verdicts
 
 

@@ -1,18 +1,16 @@
 """What a report says about model judges."""
 
-from collections import Counter
 from typing import Any
 
 import msgspec
 
 from oloproof.model.labels import Agreement
 from oloproof.model.result import Decision, Result
-from oloproof.model.run import Metric, Run
+from oloproof.model.run import Metric
 from oloproof.report.figures import Figures, counted
+from oloproof.report.tokens import tokens_text, tokens_used
 from oloproof.report.validation import bias_text, share_text, shortfall
 from oloproof.report.wording import Quote, metric_of
-
-_TOKENS = {"input_tokens": "in", "output_tokens": "out", "transcriber_tokens": "to transcribe"}
 
 
 def judge_badge(result: Result, metric_id: str) -> str:
@@ -33,8 +31,7 @@ def judge_notes(result: Result, quote: Quote) -> list[str]:
     ]
     notes += [_allowance(d, result, quote) for d in result.decisions if d.bias_allowance]
     if used := tokens_used(result.run):
-        parts = [f"{used[name]:,} {word}" for name, word in _TOKENS.items() if name in used]
-        notes.append(f"Judge tokens: {', '.join(parts)}.")
+        notes.append(tokens_text(used))
     return notes
 
 
@@ -45,17 +42,6 @@ def judges_json(result: Result) -> dict[str, Any]:
         "judges": {name: msgspec.to_builtins(result.judges.get(name)) for name in judged},
         "tokens": tokens_used(result.run),
     }
-
-
-def tokens_used(run: Run) -> dict[str, int]:
-    """In this run alone, grading the baseline again included."""
-    verdicts = [v for r in run.cases for a in r.attempts for v in a.verdicts.values() if v.facts]
-    for regraded in run.alignment.regraded.values() if run.alignment else ():
-        verdicts += [verdict for replicates in regraded.values() for verdict in replicates]
-    used = Counter[str]()
-    for verdict in verdicts:
-        used.update({k: n for k, n in verdict.facts.items() if k in _TOKENS and isinstance(n, int)})
-    return dict(used)
 
 
 def _standing(metric: Metric, agreement: Agreement | None, quote: Quote) -> str:

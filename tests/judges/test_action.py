@@ -16,7 +16,7 @@ def repo(project):
     repository.github.stop()
 
 
-@pytest.mark.parametrize("private", [True, False])
+@pytest.mark.parametrize("private", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_a_validated_judge_decides_and_is_called_only_for_changed_outputs(bench, repo, private):
     repo.state.private = private
     fake = bench.validated(30, fake=OpenAI(fair), rules=(FLOOR, NONE_BREAK))
@@ -38,6 +38,7 @@ def test_a_validated_judge_decides_and_is_called_only_for_changed_outputs(bench,
     assert KEY.encode() not in b"".join([*published, (repo.comment + blocked.text).encode()])
 
 
+@pytest.mark.slow
 def test_a_pull_request_that_flatters_or_changes_the_judge_does_not_merge(bench, repo):
     lenient = OpenAI(lambda seen: fair(seen) or seen.case["input"]["n"] == 0)
     bench.validated(40, wrong=range(15), fake=lenient)

@@ -78,6 +78,7 @@ def test_a_sheet_reads_the_same_however_it_was_saved(bench, run):
         assert saved(bench) == wanted
 
 
+@pytest.mark.slow
 def test_a_sheet_with_a_mistake_is_refused_whole(bench, run):
     rows = truthfully(bench.export(3))
     other_way = rows[0] | {"passed": str(rows[0]["passed"] == "False")}
@@ -94,6 +95,7 @@ def test_a_sheet_with_a_mistake_is_refused_whole(bench, run):
     assert saved(bench) == {}
 
 
+@pytest.mark.slow
 def test_exporting_again_never_overwrites_labels_that_were_not_imported(bench, run):
     bench.project.write("sheet.csv", sheet_text(truthfully(bench.export(5))).encode())
     again = "labels", "export", "latest", "--criterion", "good", "--out", "sheet.csv"
@@ -104,6 +106,7 @@ def test_exporting_again_never_overwrites_labels_that_were_not_imported(bench, r
     assert filled == [True] * 5 + [False] * 25
 
 
+@pytest.mark.slow
 def test_a_part_of_a_run_or_one_without_content_gives_no_sheet(bench):
     bench.start(4, suite={"egress": []})
     bench.cli("run", "--out", "bare.json")

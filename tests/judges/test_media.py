@@ -102,6 +102,7 @@ def test_native_audio_is_attached_as_wav_or_mp3(bench):
     assert sounds[2][0] == "wav"
 
 
+@pytest.mark.slow
 def test_images_within_our_limits_are_fitted_to_anthropics(bench):
     heavy, wide = noise(0, 1250), encoded(Image.new("RGB", (9000, 90), "red"))
     assert 3_932_160 < len(heavy) < 5 * 2**20
@@ -159,6 +160,7 @@ def test_a_transcriber_that_errs_leaves_the_case_missing(bench):
     assert not fake.seen
 
 
+@pytest.mark.slow
 def test_a_changed_media_judge_is_validated_from_any_folder(bench):
     cases = [{f"out{n}.png": plain("red" if n < 8 else "blue")} for n in range(20)]
     fake = bench.with_files(*cases, fake=Compatible(lambda s: colour_of(s.images[0]) == "blue"))

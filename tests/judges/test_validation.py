@@ -67,6 +67,7 @@ def test_an_unvalidated_judge_can_neither_pass_nor_fail_any_kind_of_rule(bench):
     assert (finished.code, set(reasons(finished).values())) == (3, {NOT_VALIDATED})
 
 
+@pytest.mark.slow
 def test_it_says_how_many_more_labels_would_help_and_they_do(bench):
     bench.start(60, wrong=range(30))
     bench.cli("run")
@@ -110,12 +111,14 @@ def test_a_changed_judge_needs_its_own_validation_which_reuses_the_labels(bench)
     bench.reworded = set(range(20))
     assert reasons(bench.cli("run", "--json")) == {"floor": NOT_VALIDATED}
     del fake.seen[:]
-    assert bench.validate().code == 0
+    again = bench.validate()
+    assert (again.code, again.err) == (0, "Judge tokens: 2,400 in, 300 out.\n")
     assert len(fake.seen) == 20
     assert not any("!" in seen.case["output"]["answer"] for seen in fake.seen)
     assert bench.cli("gate", "latest").code == 0
 
 
+@pytest.mark.slow
 def test_labels_never_pass_to_other_outputs_and_a_run_file_brings_theirs_back(bench):
     bench.validated()
     bench.cli("run", "--out", "labelled.json")
@@ -130,6 +133,7 @@ def test_labels_never_pass_to_other_outputs_and_a_run_file_brings_theirs_back(be
     assert bench.validate("--run", "labelled.json").code == 0
 
 
+@pytest.mark.slow
 def test_a_policy_may_raise_the_agreement_and_not_lower_it(bench):
     bench.validated()
     bench.project.policy(FLOOR, min_judge_agreement=0.9)
@@ -159,6 +163,7 @@ def test_a_lenient_judge_does_not_lift_a_floor(bench):
     assert decided(max=0.72).code == 3
 
 
+@pytest.mark.slow
 def test_a_strict_judge_does_not_help_a_ceiling_and_earns_a_floor_nothing(bench):
     bench.validated(100, wrong=range(40), fake=erring_on(range(92, 100)))
     lower, upper = binomtest(52, 100).proportion_ci()
@@ -179,6 +184,7 @@ def test_picking_the_rows_that_the_judge_got_right_is_no_way_in(bench):
     assert "Skipped, so counted against the judge" in refused.out
 
 
+@pytest.mark.slow
 def test_running_and_drawing_again_is_no_way_in(bench):
     fake = bench.start(60, wrong=range(30), fake=erring_on(range(0, 60, 2)))
     bench.cli("run")
@@ -194,6 +200,7 @@ def test_running_and_drawing_again_is_no_way_in(bench):
     assert (again.code, again.json["agreement"]["overall"]) == (3, before)
 
 
+@pytest.mark.slow
 def test_a_labelled_output_that_gets_no_verdict_counts_against_the_judge(bench):
     silent = Compatible(lambda seen: Said("Hm.") if seen.case["input"]["n"] < 4 else fair(seen))
     bench.start(24, wrong=range(12), fake=silent)
@@ -224,6 +231,7 @@ def test_run_files_alone_reproduce_the_decision_on_another_machine(bench, tmp_pa
         ("labels", '"c30", "passed": true', '"c30", "passed": null', False),
     ],
 )
+@pytest.mark.slow
 def test_an_edit_in_the_judges_favour_needs_review(bench, edited, old, new, weakens):
     bench.validated(60, wrong=range(20), fake=erring_on({0, 1}))
     bench.cli("run", "--out", "main.json")
@@ -235,6 +243,7 @@ def test_an_edit_in_the_judges_favour_needs_review(bench, edited, old, new, weak
     assert finished.code == (4 if weakens else 0)
 
 
+@pytest.mark.slow
 def test_a_first_validation_is_free_but_a_new_address_or_a_looser_policy_is_reviewed(bench):
     bench.start(20, wrong=range(8))
     bench.project.policy(FLOOR, min_judge_agreement=0.8)
@@ -250,6 +259,7 @@ def test_a_first_validation_is_free_but_a_new_address_or_a_looser_policy_is_revi
     assert (moved.code, weakened) == (4, ["min_judge_agreement: 0.8 → 0.7", "base_url"])
 
 
+@pytest.mark.slow
 def test_the_files_hold_no_content_and_survive_a_windows_checkout(bench):
     bench.validated()
     paths = sorted((bench.project.root / "judges/good").iterdir())
