@@ -1,4 +1,4 @@
-"""`make demo`: the Action on the HTTP example, against a stand-in GitHub. Nothing leaves the machine."""
+"""`make demo`: the Action on the HTTP example, against a stand-in GitHub."""
 
 import re
 import sys

@@ -19,7 +19,7 @@ jobs:
         with:
           persist-credentials: false
       - run: python3 oloproof/examples/http/server.py --host 0.0.0.0 --rules v2 &
-      - uses: ./
+      - uses: ./ # zizmor: ignore[self-repository] Not every runner knows `$/` yet.
         with:
           config: oloproof/examples/http/oloproof.yaml
           policy: |

@@ -42,7 +42,7 @@ def record(job: Job, recording: Recording, suite: Suite) -> Outcome:
         after=code(recording.branch),
         compared=f"{code(recording.branch)} at {code(recording.sha[:7])}",
         title=title,
-        notes=("Nothing was decided: a push only records a baseline.",),
+        notes=(f"{'Nothing was decided. ' * (not result.decisions)}No rule blocks a push.",),
     )
     outcome = Outcome.of_result(result, framing, "" if problem else recording.sha)
     return replace(outcome, exit_code=int(exit_code), title=title, log=f"{outcome.log}\n{title}.")

@@ -46,7 +46,7 @@ def headline(result: Result, quote: wording.Quote, advisory: bool = False) -> st
 
 def comment(result: Result, framing: Framing, max_bytes: int = MAX_BYTES) -> str:
     """Detail is trimmed until it fits. The verdict never is."""
-    sign = {1: "❌", 3: "❔", 4: "👀", 5: "⚠️"}.get(result.exit_code)
+    sign = {1: "❌", 3: "🟡", 4: "👀", 5: "⚠️"}.get(result.exit_code)
     sign = sign or {"ALLOW": "✅", "WARN": "⚠️"}.get(result.gate, "ℹ️")
     title = framing.title or f"{sign} {headline(result, code, framing.advisory)}"
     top = f"### {title}\n\n{_opening(result, framing)}"
@@ -93,8 +93,8 @@ def _body(result: Result, framing: Framing, rows: int) -> list[str]:
     parts += detail_sections(result, labels, rows)
     if framing.reproduce:
         parts.append(folded("Reproduce this decision", code_block(framing.reproduce, "sh")))
-    ending = f"{code(result.run.project)} · {result.gate}, exit {result.exit_code}"
-    return [*parts, *_footer(ending, framing)]
+    verdict = "" if framing.title else f" · {result.gate}, exit {result.exit_code}"
+    return [*parts, *_footer(code(result.run.project) + verdict, framing)]
 
 
 def _footer(ending: str, framing: Framing) -> list[str]:

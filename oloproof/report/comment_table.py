@@ -16,7 +16,7 @@ Row = tuple[Metric, str]
 _STATES = {
     "PASS": "✅ PASS",
     "FAIL": "❌ FAIL",
-    "INSUFFICIENT_EVIDENCE": "❔ Not enough evidence",
+    "INSUFFICIENT_EVIDENCE": "🟡 Not enough evidence",
     "MANUAL_REVIEW": "👀 Needs review",
 }
 
@@ -82,7 +82,9 @@ def _row(result: Result, row: Row, axis: Axis) -> list[str]:
             return "–"
         estimate, interval = figures.estimate(bounds), figures.interval(bounds, with_unit=False)
         # No-break spaces, so that a narrow column never splits a number from its unit.
-        return "**{}**<br>{}".format(*(text.replace(" ", "\xa0") for text in (estimate, interval)))
+        return "**{}**<br><sub>{}</sub>".format(
+            *(text.replace(" ", "\xa0") for text in (estimate, interval))
+        )
 
     under = code(name) if name else judge_badge(result, metric.id)
     title = code(metric.id) + (f"<br><sub>{under}</sub>" if under else "")
@@ -94,6 +96,7 @@ def _row(result: Result, row: Row, axis: Axis) -> list[str]:
         limits = (d.rule.max if d.rule.min is None else d.rule.min for d in decisions)
         line = next((limit for limit in limits if limit is not None), None)
         values, plot = [cell(level)], axis.draw(level, line) if level else ""
+    decisions.sort(key=wording.gravity)
     verdicts = "<br>".join(_verdict(decision, result) for decision in decisions)
     return [title, *values, plot if metric.kind == "rate" else "", verdicts or "No rule"]
 

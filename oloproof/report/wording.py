@@ -12,7 +12,7 @@ from oloproof.report.figures import Figures, counted
 
 Quote = Callable[[str], str]
 
-_SEVERITY = ("FAIL", "MANUAL_REVIEW", "INSUFFICIENT_EVIDENCE")
+_SEVERITY = ("FAIL", "MANUAL_REVIEW", "INSUFFICIENT_EVIDENCE", "PASS")
 _FINDINGS = {
     "lower_bound_meets_minimum": "at least {limit}",
     "upper_bound_meets_maximum": "at most {limit}",
@@ -27,7 +27,7 @@ _FINDINGS = {
     "difference_above_zero": "better",
     "difference_below_zero": "worse",
     "interval_overlaps_zero": "not shown to be better",
-    "lower_bound_above_margin": "not worse by {margin} or more",
+    "lower_bound_above_margin": "at most {margin} worse",
     "upper_bound_below_margin": "more than {margin} worse",
     "interval_overlaps_margin": "may be more than {margin} worse",
     "interval_within_margins": "moved by less than {margin}",
@@ -69,11 +69,15 @@ def finding(decision: Decision, result: Result) -> str:
     )
 
 
+def gravity(decision: Decision) -> int:
+    return _SEVERITY.index(decision.state)
+
+
 def concerns(result: Result) -> list[Decision]:
     """The decisions that block, or else those that warn, gravest first."""
     effect = "block" if result.exit_code else "warn"
     found = [decision for decision in result.decisions if decision.effect == effect]
-    return sorted(found, key=lambda decision: _SEVERITY.index(decision.state))
+    return sorted(found, key=gravity)
 
 
 def cause(result: Result, quote: Quote) -> str:
@@ -110,7 +114,7 @@ def _unremarkable(result: Result) -> str:
         return "every rule needs a baseline" if result.undecided else "there is no policy"
     passed = sum(decision.state == "PASS" for decision in result.decisions)
     if passed == len(result.decisions):
-        return "its rule passed" if passed == 1 else f"all {passed} rules passed"
+        return {1: "its rule", 2: "both rules"}.get(passed, f"all {passed} rules") + " passed"
     accepted = any(decision.accepted_by for decision in result.decisions)
     return "the change was reviewed and accepted" if accepted else "no rule blocks"
 
@@ -136,7 +140,8 @@ def next_steps(result: Result, quote: Quote, accept: str, get_baseline: str) -> 
         "latency_not_comparable": "Time both sides in one job, with a baseline URL.",
     }
     steps = []
-    for decision in concerns(result):
+    unsettled = [decision for decision in result.decisions if decision.outlook]
+    for decision in [*concerns(result), *unsettled]:
         rule, bounds = decision.rule, decision.bounds
         if decision.state == "MANUAL_REVIEW":
             steps.append(accept)

@@ -36,6 +36,16 @@ class Image:
             "vfs",
         )
         self._buildah = ["buildah", *storage]
+        self._mounts = []
+        if authority := os.environ.get("PIP_CERT"):
+            settings = folder / "pip.conf"
+            settings.write_text("[global]\ncert = /run/ca.crt\n")
+            self._mounts = [
+                "-v",
+                f"{authority}:/run/ca.crt:ro",
+                "-v",
+                f"{settings}:/etc/pip.conf:ro",
+            ]
         self._build_on_stand_in()
         self._container = run(*self._buildah, "from", "--pull-never", TAG)
         about = json.loads(run(*self._buildah, "inspect", "--type", "image", TAG))
@@ -61,10 +71,7 @@ class Image:
             "--build-arg",
             "BASE_IMAGE=localhost/stand-in",
         ]
-        if authority := os.environ.get("PIP_CERT"):
-            options += ["--volume", f"{authority}:/run/ca.crt:ro", "--env", "PIP_CERT=/run/ca.crt"]
-        self._mounts = options[options.index("--volume") :][:2] if authority else []
-        run(*self._buildah, "build", *options, "--tag", TAG, ROOT)
+        run(*self._buildah, "build", *options, *self._mounts, "--tag", TAG, ROOT)
 
     def run(self, workspace, env, entrypoint=(), arguments=()):
         """Mounts the workspace's parent where a runner would, and rewrites paths as it does."""

@@ -1,0 +1,56 @@
+"""A service that costs next to nothing, so that only the caller is measured.
+
+`POST /ask/MILLISECONDS/BYTES` echoes after a delay, with padding. `GET /count` counts the posts.
+`POST /v1/chat/completions` is a judge that passes everything.
+"""
+
+import asyncio
+import json
+import re
+
+LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
+VERDICT = {"role": "assistant", "content": '{"rationale": "It is fine.", "pass": true}'}
+
+
+class Echo(asyncio.Protocol):
+    posts = 0
+
+    def connection_made(self, transport):
+        self.transport, self.pending = transport, b""
+
+    def data_received(self, data):
+        self.pending += data
+        head, separator, body = self.pending.partition(b"\r\n\r\n")
+        length = LENGTH.search(head)
+        if not separator or len(body) < int(length[1] if length else 0):
+            return None
+        self.pending = b""
+        method, path = head.decode().split(" ", 2)[:2]
+        if method != "POST":
+            return self.send(Echo.posts, with_body=method != "HEAD")
+        Echo.posts += 1
+        if path.startswith("/v1"):
+            return self.send({"choices": [{"message": VERDICT, "finish_reason": "stop"}]})
+        delay, padding = map(int, path.split("/")[2:])
+        asked = json.loads(body)
+        result = {"intent": asked["intent"], "order_id": asked["order_id"]}
+        result |= {"note": (asked["message"] * padding)[:padding]} if padding else {}
+        if delay:
+            asyncio.get_running_loop().call_later(delay / 1000, self.send, {"result": result})
+        else:
+            self.send({"result": result})
+
+    def send(self, document, with_body=True):
+        body = json.dumps(document).encode()
+        head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+        self.transport.write(head % len(body) + body * with_body)
+
+
+async def main():
+    server = await asyncio.get_running_loop().create_server(Echo, "127.0.0.1", 0, backlog=1024)
+    print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

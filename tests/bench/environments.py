@@ -1,0 +1,56 @@
+"""Install each peer in an environment of its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+from tests.support.processes import ROOT
+
+PEERS = ROOT / ".cache/peers"
+PYTHON_PEERS = {
+    "oloproof": ["oloproof[media]==0.1.0a20"],
+    "pydantic-evals": ["pydantic-evals", "httpx", "jsonschema"],
+    "inspect": ["inspect-ai", "httpx", "jsonschema"],
+}
+
+
+def install():
+    """Returns each peer's version."""
+    versions = {}
+    for name, packages in PYTHON_PEERS.items():
+        pip = PEERS / name / "bin/pip"
+        if not (PEERS / name / "ready").exists():
+            subprocess.run([sys.executable, "-m", "venv", PEERS / name], check=True)
+            subprocess.run([pip, "install", "--quiet", *packages], check=True)
+            (PEERS / name / "ready").touch()
+        about = subprocess.check_output([pip, "show", packages[0].partition("[")[0]], text=True)
+        versions[name] = about.split("Version: ")[1].split()[0]
+    if not promptfoo().exists():
+        _install_promptfoo()
+    said = subprocess.check_output(
+        [promptfoo(), "--version"], env=promptfoo_environment(), text=True
+    )
+    return versions | {"promptfoo": said.strip()}
+
+
+def promptfoo():
+    return PEERS / "promptfoo/node_modules/.bin/promptfoo"
+
+
+def promptfoo_environment():
+    quiet = ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")
+    return {f"PROMPTFOO_DISABLE_{name}": "1" for name in quiet} | {
+        "PATH": f"{PEERS / 'node/bin'}{os.pathsep}{os.environ['PATH']}",
+        "PROMPTFOO_CONFIG_DIR": str(PEERS / "promptfoo/state"),
+    }
+
+
+def _install_promptfoo():
+    """It needs Node 22 or later, which conda-forge has."""
+    if shutil.which("micromamba") and not (PEERS / "node").exists():
+        create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
+        subprocess.run([*create, "--prefix", PEERS / "node", "nodejs>=22"], check=True)
+    env = os.environ | promptfoo_environment()
+    command = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", PEERS / "promptfoo"]
+    subprocess.run([*command, "promptfoo"], env=env, check=True)
