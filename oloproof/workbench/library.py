@@ -39,7 +39,7 @@ class Library:
         """With a `project`, runs are decided by its present policy and validations."""
         self._folders, self._project = folders, project
         # Work that nobody has asked for yet never stands in the way of work that someone has.
-        self._asked, self._unasked = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._asked, self._unasked = ThreadPoolExecutor(3), ThreadPoolExecutor(1)
         self._building: dict[str, Future[Overview]] = {}
         self._lock = threading.Lock()
 

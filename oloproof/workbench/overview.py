@@ -12,7 +12,7 @@ from oloproof.gate.fit import check_rules
 from oloproof.model.errors import ConfigError
 from oloproof.model.evidence import CaseRecord, CaseState
 from oloproof.model.labels import Draw
-from oloproof.model.policy import Policy
+from oloproof.model.policy import Policy, Rule
 from oloproof.model.record import Record
 from oloproof.model.result import Result
 from oloproof.model.run import Run
@@ -45,6 +45,8 @@ def build_overview(run: Run, baseline: Run | None, policy: Policy) -> Overview:
     except ConfigError:
         notes.append("The present policy does not fit this run, so the one it ran with decides.")
         policy = run.policy
+    if policy.rules and _terms(policy) != _terms(run.policy):
+        notes.append("Decided by the present policy, which is not the one that it ran with.")
     result = decide(run, policy if policy.rules else run.policy, baseline)
     if _awaits_regrading(result):
         notes.append(
@@ -61,6 +63,10 @@ def build_overview(run: Run, baseline: Run | None, policy: Policy) -> Overview:
         broke={positions[move.after.id]: move.criteria for move in result.broke[:PREVIEWED]},
         samples={criterion: _sample(run, criterion) for criterion in judged},
     )
+
+
+def _terms(policy: Policy) -> set[Rule]:
+    return {replace(rule, place="") for rule in policy.rules}
 
 
 def _awaits_regrading(result: Result) -> bool:

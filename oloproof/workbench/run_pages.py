@@ -15,10 +15,14 @@ def runs(visit: Visit) -> Response:
     ids, policy = library.run_ids(), library.policy()
     rows = []
     for header in map(library.header, ids[(page - 1) * RUNS_PER_PAGE : page * RUNS_PER_PAGE]):
-        overview = None if header.status == "running" else library.overview(header, None, policy, 0)
-        rows.append((header, overview and overview.summary))
+        # A run that was made against a baseline must not look allowed for want of it.
+        against = header.alignment and header.alignment.baseline_id
+        baseline = library.header(against) if against and against in ids else None
+        finished = header.status != "running"
+        overview = library.overview(header, baseline, policy, 0) if finished else None
+        rows.append((header, baseline, overview and overview.summary))
     response = visit.page("runs.html", rows=rows, page=page, more=len(ids) > page * RUNS_PER_PAGE)
-    if not rows or not all(summary for _, summary in rows):
+    if not rows or not all(summary for *_, summary in rows):
         response.headers["Refresh"] = "2"
     return response
 

@@ -23,7 +23,7 @@ from oloproof.suite.config import Config
 from oloproof.suite.suite import read_config
 from oloproof.suite.validation import validate
 from oloproof.workbench.hosted import protocol
-from oloproof.workbench.hosted.protocol import Collector, Push, Trust, WorkspaceLabel
+from oloproof.workbench.hosted.protocol import Collector, Push, Receipt, Trust, WorkspaceLabel
 
 
 class WorkspaceClient:
@@ -49,7 +49,7 @@ class WorkspaceClient:
                 f"{run.id} is over the limit of {protocol.MAX_PUSH_BYTES // MB} MB for a push. "
                 "Withhold more under `egress`, and let `oloproof collect` serve the content."
             )
-        self._send("/runs", body)
+        protocol.decode(self._send("/runs", body), Receipt)
         return sent.withheld
 
     def pull(self, config: Path) -> dict[str, int]:

@@ -29,6 +29,10 @@ class Push(Record, frozen=True):
     """For each case, the sha256 of the content and of the notes that a collector will serve."""
 
 
+class Receipt(Record, frozen=True):
+    stored_run: str
+
+
 class Collector(Record, frozen=True):
     url: str
     projects: list[str]
@@ -38,7 +42,8 @@ class Trust(Record, frozen=True):
     """Whose tickets a collector is to honour."""
 
     origin: str
-    public_key: str
+    public_key: dict[str, str]
+    """A JSON Web Key."""
 
 
 class WorkspaceLabel(Record, frozen=True):

@@ -3,7 +3,8 @@
 import time
 
 import jwt
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from jwt.algorithms import OKPAlgorithm
 
 from oloproof.workbench.hosted.protocol import Trust
 
@@ -12,8 +13,9 @@ LIFETIME_S = 120
 
 class TicketOffice:
     def __init__(self, origin: str, private_key: bytes) -> None:
-        self._key = Ed25519PrivateKey.from_private_bytes(private_key)
-        self.trust = Trust(origin, self._key.public_key().public_bytes_raw().hex())
+        key = Ed25519PrivateKey.from_private_bytes(private_key)
+        self._key = jwt.PyJWK(OKPAlgorithm.to_jwk(key, as_dict=True))
+        self.trust = Trust(origin, OKPAlgorithm.to_jwk(key.public_key(), as_dict=True))
 
     def issue(self, collector: str, person: str, run_id: str, position: int, blind: bool) -> str:
         claims = {"iss": self.trust.origin, "aud": collector, "sub": person, "blind": blind}
@@ -28,7 +30,7 @@ def refusal(
     try:
         claims = jwt.decode(
             ticket,
-            Ed25519PublicKey.from_public_bytes(bytes.fromhex(trust.public_key)),
+            jwt.PyJWK(trust.public_key),
             ["EdDSA"],
             issuer=trust.origin,
             audience=collector,

@@ -20,7 +20,7 @@ from oloproof.store.run_file import encode_run
 from oloproof.store.store import Store
 from oloproof.workbench.application import application, route
 from oloproof.workbench.hosted import protocol
-from oloproof.workbench.hosted.protocol import API, Collector, Push, WorkspaceLabel
+from oloproof.workbench.hosted.protocol import API, Collector, Push, Receipt, WorkspaceLabel
 from oloproof.workbench.hosted.records import SESSION_S, Records
 from oloproof.workbench.hosted.tickets import TicketOffice
 from oloproof.workbench.library import Library
@@ -108,7 +108,7 @@ class Workspace(Site):
         with Store(self._folder) as store:
             store.add_run(run)
         self.library.prepare(run.id)
-        return _json({})
+        return _json(Receipt(run.id))
 
     def give_run(self, visit: Visit) -> Response:
         run = restrict(self.library.load(visit.run.id), ())

@@ -1,4 +1,4 @@
-// Keyboard shortcuts, and a reason in place of any file that will not load.
+// Keyboard shortcuts, enlarged images, and a reason in place of any file that will not load.
 
 addEventListener("keydown", (event) => {
   const modified = event.ctrlKey || event.metaKey || event.altKey;
@@ -15,6 +15,12 @@ addEventListener("pageshow", () => (submitted = false));
 addEventListener("submit", (event) => {
   if (submitted && event.target.method === "post") event.preventDefault();
   submitted = true;
+});
+
+addEventListener("click", ({ target }) => {
+  if (!target.matches(".file img")) return;
+  if (document.fullscreenElement) document.exitFullscreen();
+  else target.requestFullscreen();
 });
 
 function explain(figure, why) {

@@ -1,0 +1,1 @@
+"""The workbench, the report, the workspace and the collector."""

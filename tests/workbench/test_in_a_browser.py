@@ -1,0 +1,197 @@
+"""What people do, in headless Chromium."""
+
+import base64
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.media import image_bytes
+from tests.workbench.studio import MARKUP, PRIVATE, build_studio, labels_in, run_id
+
+pytestmark = pytest.mark.browser
+expect.set_options(timeout=20_000)
+
+PLAY_AND_SEEK = """async (player) => {
+  const event = (name) => new Promise((done) => player.addEventListener(name, done, {once: true}));
+  await player.play();
+  while (!player.currentTime) await event("timeupdate");
+  player.pause();
+  player.currentTime = 2.5;
+  await event("seeked");
+  return [Math.round(player.duration), player.currentTime];
+}"""
+
+
+def assert_media_is_shown(page):
+    expect(page.locator(".file img")).to_have_js_property("naturalWidth", 320)
+    for kind in ("audio", "video"):
+        expect(page.locator(kind)).to_be_visible()
+        assert page.locator(kind).evaluate(PLAY_AND_SEEK) == [3, 2.5]
+    expect(page.locator("video")).to_have_js_property("videoWidth", 160)
+
+
+def press(page, key):
+    with page.expect_navigation():
+        page.keyboard.press(key)
+
+
+def label_truthfully(page, count):
+    for _ in range(count):
+        expect(page.get_by_role("button", name="Pass")).to_be_enabled()
+        shown = page.locator("main").inner_text()
+        assert "private-rationale" not in page.content()
+        press(page, "f" if "blurred" in shown else "p")
+
+
+def sign_in(page, team, path):
+    page.goto(team.url + path)
+    page.get_by_role("textbox").fill(team.token)
+    press(page, "Enter")
+
+
+def test_from_a_run_to_a_failed_case_its_media_twenty_labels_and_a_validated_judge(
+    project, serve, workbench, page
+):
+    build_studio(project, serve)
+    page.goto(str(workbench("--by", "ada").base_url))
+    page.get_by_role("link", name="studio v1").click()
+    expect(page.locator("h1")).to_contain_text("Blocked")
+    page.get_by_role("link", name="12 failed").click()
+    page.get_by_role("link", name="shot-3 ").click()
+    expect(page.locator("main")).to_contain_text("private-caption 3, blurred")
+    expect(page.locator(".graded")).to_contain_text("private-rationale")
+    assert_media_is_shown(page)
+    press(page, "ArrowRight")
+    expect(page.locator("h1")).to_contain_text("shot-5")
+
+    page.get_by_role("link", name="Review faithful").click()
+    page.goto(page.url + "&sample=20")
+    first = page.locator("#case").inner_text()
+    press(page, "p")
+    assert labels_in(project) == {first: (True, "ada")}
+    press(page, "u")
+    assert labels_in(project) == {}
+    expect(page.locator("#case")).to_have_text(first)
+    label_truthfully(page, 20)
+    expect(page.locator("#progress")).to_have_text("20 of 20 labelled")
+    labels = labels_in(project)
+    assert len(labels) == 20
+    assert all(passed == (int(case[5:]) % 2 == 0) for case, (passed, _) in labels.items())
+
+    press(page, "v")
+    expect(page.locator("h1")).to_contain_text("Validated: the judge of faithful")
+    assert project.cli("evaluators", "validate", "faithful").code == 0
+    page.get_by_role("link", name="Overview").click()
+    expect(page.locator("h1")).to_contain_text("Allowed")
+    assert page.logged == []
+
+
+def test_a_workspace_shows_media_and_content_that_it_never_received(project, serve, team, page):
+    run = build_studio(project, serve)
+    team.cli("push", "latest")
+    sign_in(page, team, f"/runs/{run}/cases/3")
+    expect(page.locator(".unshown").first).to_contain_text("this project has no collector")
+    expect(page.locator("figcaption").first).to_contain_text("image/png")
+
+    team.collect()
+    page.reload()
+    for private in PRIVATE:
+        expect(page.locator("main")).to_contain_text(private)
+    assert_media_is_shown(page)
+    fetched = []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.goto(f"{team.url}/runs/{run}/review?criterion=faithful&sample=20")
+    label_truthfully(page, 20)
+    assert [url for url in fetched if url.endswith("/notes")] == []
+    assert "20 labels changed" in team.cli("pull").out
+    assert team.cli("evaluators", "validate", "faithful").code == 0
+
+    received = team.received()
+    assert b"shot-3" in received
+    assert b"private-" not in received
+    for name in ("private-photo.png", "private-voice.wav", "private-clip.webm"):
+        data = (project.root / name).read_bytes()
+        for start in range(0, len(data) - 48, 500):
+            pieces = [data[start + shift :][:48] for shift in range(3)]
+            forms = [pieces[0], pieces[0].hex().encode(), *map(base64.b64encode, pieces)]
+            assert len(set(pieces[0])) < 8 or not any(form in received for form in forms)
+
+
+def test_the_browser_shows_nothing_whose_sha256_is_not_the_pushed_one(project, serve, team, page):
+    run = build_studio(project, serve)
+    team.cli("push", "latest")
+    collector = team.collect()
+    allowed = {"Access-Control-Allow-Origin": team.url}
+    for path, body in [("content", '{"input":[["","swapped"]]}'), ("media/0/0", image_bytes(9))]:
+        page.route(
+            f"{collector}/**/{path}",
+            lambda route, _, body=body: route.fulfill(body=body, headers=allowed),
+        )
+    project.write("private-voice.wav", b"altered")
+    sign_in(page, team, f"/runs/{run}/cases/3")
+    expect(page.locator("#collector")).to_contain_text("does not have the sha256")
+    expect(page.locator(".unshown").nth(0)).to_contain_text("does not have the sha256")
+    expect(page.locator(".unshown").nth(1)).to_contain_text("has changed since the run")
+    expect(page.locator("video")).to_be_visible()
+    assert page.locator(".file img").get_attribute("src") is None
+    assert "swapped" not in page.content()
+
+
+def test_with_its_collector_stopped_a_page_says_so_and_takes_no_label(
+    project, serve, team, page, closed_url
+):
+    run = build_studio(project, serve)
+    team.cli("push", "latest")
+    announced = {"url": closed_url, "projects": ["demo"]}
+    token = {"Authorization": f"Bearer {team.token}"}
+    team.client().post("/api/v1/collectors", json=announced, headers=token)
+    sign_in(page, team, f"/runs/{run}/review?criterion=faithful")
+    expect(page.locator("#collector")).to_contain_text(f"{closed_url} did not answer")
+    expect(page.get_by_role("button", name="Pass")).to_be_disabled()
+
+
+def test_a_large_file_that_changed_is_explained_too(project, serve, workbench, page):
+    build_studio(project, serve)
+    photo = project.write("private-photo.png", image_bytes() + bytes(3_000_000))
+    run = run_id(project)
+    photo.write_bytes(photo.read_bytes()[:-1] + b"!")
+    page.goto(f"{workbench().base_url}/runs/{run}/cases/0")
+    expect(page.locator(".unshown").first).to_contain_text("has changed since the run")
+
+
+def test_markup_in_any_text_and_script_in_an_svg_run_nothing(project, serve, workbench, team, page):
+    old = build_studio(project, serve, hostile=True)
+    run = run_id(project, "--system-version", MARKUP)
+    project.cli("report", run, "--baseline", old, "--out", "report.html")
+    local = str(workbench().base_url)
+    team.cli("push", old)
+    team.cli("push", run)
+    team.collect()
+    sign_in(page, team, "/")
+    paths = ["", "/cases", f"?baseline={old}", "/review?criterion=faithful", "/cases/0"]
+    urls = [f"{site}/runs/{run}{path}" for site in (local, team.url) for path in paths]
+    for url in [(project.root / "report.html").as_uri(), local, team.url, *urls]:
+        page.goto(url)
+        assert "console.log('RAN')" in page.locator("body").text_content()
+        if url.endswith("/cases/0"):
+            expect(page.locator('[data-slot="output/0"] dd')).to_have_text(MARKUP)
+            expect(page.locator(".file img").first).to_have_js_property("naturalWidth", 40)
+            drawing = page.locator(".file img").first.evaluate("image => image.src")
+            assert not drawing.startswith("blob:")
+        assert page.locator("#injected").count() == 0
+    page.goto(f"{local}/runs/{run}/cases/0/media/0/0")
+    expect(page.locator("rect")).to_have_count(1)
+    assert "RAN" not in page.logged
+    page.goto((project.root / "drawing.svg").as_uri())
+    assert "RAN" in page.logged, "unguarded, the same file does run"
+
+
+def test_no_page_is_wider_than_a_phone(project, serve, workbench, page):
+    old = build_studio(project, serve, hostile=True)
+    run = run_id(project, "--system-version", "v" * 80)
+    site = str(workbench().base_url)
+    page.set_viewport_size({"width": 360, "height": 740})
+    paths = ["", f"?baseline={old}", "/cases", "/cases/0", "/cases/1", "/review?criterion=faithful"]
+    for url in [site, *(f"{site}/runs/{run}{path}" for path in paths)]:
+        page.goto(url)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, url

@@ -1,0 +1,180 @@
+"""The workbench's pages, over HTTP."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from tests.bench.pages import measure
+from tests.support.project import NO_FAILURES, NONE_BREAK, Project, answering, numbered_cases
+from tests.support.service import Reply
+from tests.workbench.studio import build_studio, label_next, labels_in, run_id, words
+
+
+def listed(page):
+    return re.findall(r"<h3>(c\d+)</h3>", page.text)
+
+
+def test_a_run_and_a_comparison_say_what_the_gate_says(project, serve, workbench):
+    project.suite(serve(answering(wrong={0})).url, count=20, rules=[NONE_BREAK, NO_FAILURES])
+    old = run_id(project)
+    new = run_id(project, "--url", serve(answering(wrong={1, 2, 3, 4, 5})).url, "--baseline", old)
+    web = workbench()
+    alone = words(web.get(f"/runs/{new}"))
+    assert "Gate BLOCK · exit 1 Blocked: correct failed" in alone
+    # Clopper-Pearson for 15 of 20 is [50.90, 91.34], rounded outward.
+    assert "75.0% [50.8%, 91.4%]" in alone
+    compared = words(web.get(f"/runs/{new}?baseline={old}"))
+    assert "correct regressed" in compared
+    assert "5 broke 1 fixed 15 passed 5 failed" in compared
+    assert "−20.0 points" in compared
+    assert "c1 Input n 1 Reference answer 1 Before answer 1 After answer -1 failed" in compared
+    assert f'href="/runs/{new}?baseline={old}"' in web.get("/").text
+
+    project.policy({**NO_FAILURES, "max_failures": 5})
+    edited = words(web.get(f"/runs/{new}"))
+    assert "Gate ALLOW" in edited
+    assert "not the one that it ran with" in edited
+    project.policy({**NO_FAILURES, "metric": "renamed"})
+    assert "Gate BLOCK" in words(web.get(f"/runs/{new}"))
+
+
+def test_the_case_list_is_filtered_searched_and_paged(project, serve, workbench):
+    def answer(request):
+        n = request.json["n"]
+        return Reply(status=400) if n == 7 else {"answer": n if n % 10 else f"100% Café_{n}"}
+
+    project.suite(serve(answer).url, slices=["metadata.size"])
+    cases = numbered_cases(120)
+    project.cases([{**c, "metadata": {"size": n // 60}} for n, c in enumerate(cases)])
+    path = f"/runs/{run_id(project)}/cases"
+    web = workbench()
+
+    def found(**query):
+        return [int(name[1:]) for name in listed(web.get(path, params=query))]
+
+    assert found() + found(page=2) + found(page=3) == list(range(120))
+    assert found(page=4) == []
+    assert found(show="failed") == list(range(0, 120, 10))
+    assert found(show="failed", criterion="correct", slice="size=1") == list(range(60, 120, 10))
+    assert found(show="missing") == [7]
+    assert found(q="100% café_1") == [10, 100, 110]
+    assert found(q="c11", show="passed") == [11, *range(111, 120)]
+    assert found(q="c", page=3) == list(range(100, 120))
+    assert found(q="attempts") == found(q="1_0") == found(q="' OR 1 --") == []
+    assert "2 of 12 failed" in words(web.get(f"{path}/10?show=failed"))
+    assert "HTTP 400" in words(web.get(f"{path[:-1]}?id=c7", follow_redirects=True))
+    for wrong, status in [("?page=0", 400), ("?page=x", 400), ("/120", 404), ("/" + "9" * 30, 404)]:
+        assert web.get(path + wrong).status_code == status
+    assert web.get("/runs/run_none").status_code == 404
+
+
+def test_only_its_own_pages_on_loopback_are_answered(project, serve, workbench):
+    queue = f"/runs/{build_studio(project, serve)}/review?criterion=faithful"
+    web = workbench()
+    assert web.base_url.host == "127.0.0.1"
+    assert web.get("/", headers={"Host": "localhost:9"}).status_code == 200
+    for host in ("rebound.test", "127.0.0.1.rebound.test", ""):
+        assert web.get("/", headers={"Host": host}).status_code == 403
+    assert web.get("/", headers={"Origin": "https://other.test"}).status_code == 403
+    form = {"label": re.search(r'value="(pass:[^"]+)', web.get(queue).text)[1]}
+    for origin in ({}, {"Origin": "null"}, {"Origin": "http://127.0.0.1:1"}):
+        assert web.post(queue, data=form, headers=origin).status_code == 403
+    own = {"Origin": str(web.base_url)}
+    assert web.post(queue, data={"label": "pass:out_picked"}, headers=own).status_code == 400
+    assert web.post(queue, data={"label": "x" * 5000}, headers=own).status_code == 413
+    assert not (project.root / "judges").exists()
+
+
+def test_a_file_is_served_in_ranges_and_only_while_it_is_unchanged(project, serve, workbench):
+    case = f"/runs/{build_studio(project, serve)}/cases/1"
+    web, voice = workbench(), project.root / "private-voice.wav"
+    recorded = voice.read_bytes()
+    part = web.get(f"{case}/media/0/1", headers={"Range": "bytes=100-199"})
+    assert (part.status_code, part.content) == (206, recorded[100:200])
+    assert "audio/wav · 96.0 kB · 3.0 s" in words(web.get(case))
+    voice.write_bytes(recorded[:-1] + b"!")
+    (project.root / "private-photo.png").unlink()
+    page = web.get(case)
+    assert "Not shown: the file has changed since the run" in words(page)
+    assert "Not shown: a recorded input file has vanished" in words(page)
+    assert re.findall(r"<(img|audio|video)", page.text) == ["video"]
+    assert [web.get(f"{case}/media/0/{n}").status_code for n in range(4)] == [409, 409, 200, 404]
+
+
+def test_the_queue_is_blind_and_draws_the_sample_that_the_cli_does(project, serve, workbench):
+    queue = f"/runs/{build_studio(project, serve)}/review?criterion=faithful&sample=5"
+    web = workbench("--by", "ada")
+    assert "private-rationale" not in web.get(queue).text
+    assert "chip" not in web.get(queue).text
+    shown = [label_next(web, queue, answer) for answer in ("pass", "fail", "pass")]
+    label_next(web, queue, "undo")
+    assert labels_in(project) == {shown[0]: (True, "ada"), shown[1]: (False, "ada")}
+    assert label_next(web, queue + "&at=4") not in shown
+    assert "2 outputs skipped" in words(web.get(queue + "&at=6"))
+    assert 'value="undo' not in workbench("--by", "bo").get(queue).text
+    (project.root / "judges/faithful/labels.jsonl").unlink()
+    export = "--criterion", "faithful", "--sample", "3", "--out", "sheet.csv"
+    project.cli("labels", "export", "latest", *export)
+    assert re.findall(r"shot-\d+", project.read("sheet.csv")) == shown
+
+
+def test_a_run_file_opens_anywhere_and_leaves_nothing_behind(project, serve, workbench, tmp_path):
+    project.suite(serve(answering(wrong={1})).url, rules=(), egress=["raw_inputs"], replicates=2)
+    run = run_id(project, "--out", tmp_path / "run.json")
+    elsewhere = Project(tmp_path / "elsewhere")
+    assert "No runs yet" in workbench(within=elsewhere).get("/").text
+    web = workbench(tmp_path / "run.json", within=elsewhere)
+    assert "Nothing was decided: there is no policy" in words(web.get(f"/runs/{run}"))
+    assert re.search("replicate 2 .* Withheld by egress", words(web.get(f"/runs/{run}/cases/1")))
+    assert list(elsewhere.root.iterdir()) == []
+
+
+def test_a_run_is_shown_while_it_goes_and_after_it_is_killed(project, serve, workbench):
+    called, release = threading.Event(), threading.Event()
+    project.suite(serve(lambda _: called.set() or release.wait(60)).url)
+    running = project.start("run")
+    assert called.wait(60)
+    web = workbench()
+    run = re.search(r'href="(/runs/\w+)', web.get("/").text)[1]
+    assert "This run is still going" in web.get(run).text
+    os.kill(running.pid, signal.SIGKILL)
+    running.wait()
+    release.set()
+    assert "Blocked: the run was interrupted" in words(web.get(run))
+    assert len(listed(web.get(f"{run}/cases?show=missing"))) == 10
+    assert "Never called" in web.get(f"{run}/cases/0").text
+
+
+def test_a_port_in_use_is_named(project):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        finished = project.cli("workbench", "--port", taken.getsockname()[1])
+    assert finished.code == 2
+    assert "Choose another with --port" in finished.err
+
+
+def test_without_the_extra_servers_say_how_to_install_it_and_the_report_works(project, serve):
+    project.suite(serve(answering()).url)
+    project.cli("run")
+    hidden = "import sys; sys.modules.update(starlette=None, uvicorn=None)"
+    program = [sys.executable, "-c", f"{hidden}; from oloproof.cli import main; main()"]
+
+    def without(*arguments):
+        return subprocess.run([*program, *arguments], cwd=project.root, capture_output=True)
+
+    for command in (["workbench"], ["workspace", "serve"], ["collect", "--workspace", "x"]):
+        finished = without(*command)
+        assert finished.returncode == 2
+        assert b"pip install starlette uvicorn" in finished.stderr
+    assert without("report", "latest", "--out", "report.html").returncode == 0
+
+
+@pytest.mark.slow
+def test_the_benchmark_opens_every_page_of_a_run_too_large_to_read_at_once(tmp_path):
+    seconds = measure(tmp_path, cases=20_000)
+    assert seconds["run"] < seconds["once: read another comparison"]
