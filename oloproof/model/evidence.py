@@ -1,6 +1,7 @@
 """What is known about one case: its content, the system's answers and their verdicts."""
 
 from typing import Any, Literal
+from unicodedata import normalize
 
 from oloproof.model.media import MediaItem
 from oloproof.model.record import Record
@@ -8,6 +9,8 @@ from oloproof.model.values import ABSENT, as_text, lookup
 
 Outcome = Literal["passed", "failed", "scored", "missing"]
 CaseState = Literal["passed", "failed", "missing"]
+
+ROW_KEYS = ("id", "input", "expected", "metadata", "group_id")
 
 
 class Case(Record, frozen=True):
@@ -21,7 +24,7 @@ class Case(Record, frozen=True):
 
     def slice_value(self, key: str) -> str | None:
         value = lookup(self.metadata, key)
-        return None if value is ABSENT or value is None else as_text(value)
+        return None if value is ABSENT or value is None else normalize("NFC", as_text(value))
 
 
 class Failure(Record, frozen=True):

@@ -46,7 +46,8 @@ class YamlDocument:
             line = mark.line + 1 if mark else 1
             raise ConfigError(
                 f"{document.name}:{line}: not valid YAML: {error.problem}. Indent with spaces, "
-                "not tabs, and quote a value that starts with { or holds `: `."
+                "not tabs or no-break spaces; remove any code fence; and quote a value that "
+                "starts with { or holds `: `."
             ) from None
         except yaml.YAMLError as error:
             problem = str(error).splitlines()[0]

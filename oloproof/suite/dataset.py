@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from oloproof.model.errors import ConfigError, suggest
-from oloproof.model.evidence import Case
+from oloproof.model.evidence import ROW_KEYS, Case
 from oloproof.model.files import MB, ProjectFiles
 from oloproof.model.values import ABSENT, MAX_NESTING, digest, is_number, nested_too_deeply
 from oloproof.suite.json_rows import json_rows
@@ -16,7 +16,6 @@ from oloproof.suite.json_rows import json_rows
 MAX_DATASET_BYTES = 512 * MB
 MAX_CASES = 1_000_000
 MAX_ID_LENGTH = 1000
-ROW_KEYS = ("id", "input", "expected", "metadata", "group_id")
 _ROW_KEYS = frozenset(ROW_KEYS)
 
 

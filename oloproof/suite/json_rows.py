@@ -77,6 +77,7 @@ def _read_row(text: str, start: int, name: str, line: int) -> tuple[Any, int]:
         # A row that was cut short is noticed only where the next one starts.
         where = f"line {error.lineno}, column {error.colno}"
         problem = f"not valid JSON ({error.msg.removesuffix(' at')} at {where}). Fix or remove it"
+        problem += "; JSON has no comments, code fences or trailing commas"
     except _RepeatedKeyError as error:
         (key,) = error.args
         problem = f"the key `{key}` is given twice{_places(text, start, key)}. Keep one"

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
 from oloproof.model.errors import ConfigError
 from oloproof.model.values import ABSENT, parse_json
+from oloproof.model.evidence import ROW_KEYS
 from oloproof.suite.table_rows import table_rows
 
 _INPUT_COLUMN = re.compile(r"input(\.[^\n]+|:json)?", re.IGNORECASE)
@@ -21,6 +23,8 @@ def table_case_rows(text: str, name: str) -> Iterator[tuple[int, Any]]:
         try:
             for column, cell in cells.items():
                 path, is_json = _parse_column(column)
+                if _is_note(path[0]):
+                    continue
                 if (value := _value(cell, path, is_json, column)) is not ABSENT:
                     _place(row, path, value)
             if not any(cell.strip() for column, cell in cells.items() if is_input(column)):
@@ -41,6 +45,13 @@ def _parse_column(column: str) -> tuple[tuple[str, ...], bool]:
             for key in keys
         ]
     return (root.lower().replace(" ", "_"), *keys), is_json
+
+
+@lru_cache(maxsize=4096)
+def _is_note(root: str) -> bool:
+    """People keep remarks beside their cases. A near miss of a key is kept, to be refused."""
+    near = get_close_matches(root, ROW_KEYS, cutoff=0.7)
+    return not near and not re.search(r"input|expect|group|meta|(^|_)id$", root)
 
 
 def _value(cell: str, path: tuple[str, ...], is_json: bool, column: str) -> Any:

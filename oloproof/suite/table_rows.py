@@ -29,9 +29,9 @@ def table_rows(
             f"{name}:1: no header row with {key_column}. The file starts with `{first}`; "
             "add or rename the column."
         )
-    skipped, delimiter = found
+    skipped, delimiter, spaced = found
     lines = islice(io.StringIO(text, newline=None), skipped, None)
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=False)
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
     line = skipped + 1
     try:
         header = [cell.strip() for cell in next(reader)]
@@ -49,13 +49,16 @@ def table_rows(
         ) from None
 
 
-def _find_header(text: str, is_key_column: Callable[[str], bool]) -> tuple[int, str] | None:
+def _find_header(text: str, is_key_column: Callable[[str], bool]) -> tuple[int, str, bool] | None:
+    """Its line, its delimiter, and whether its writer puts a space after that."""
     lines = islice(io.StringIO(text[:1_000_000], newline=None), _HEADER_SEARCH_LINES)
     for number, line in enumerate(lines):
-        splits = {d: next(csv.reader([line], delimiter=d), []) for d in _DELIMITERS}
+        splits = {
+            d: next(csv.reader([line], delimiter=d, skipinitialspace=True), []) for d in _DELIMITERS
+        }
         delimiter = max(splits, key=lambda candidate: len(splits[candidate]))
         if any(is_key_column(cell.strip()) for cell in splits[delimiter]):
-            return number, delimiter
+            return number, delimiter, line.count(delimiter) == line.count(f"{delimiter} ") > 0
     return None
 
 

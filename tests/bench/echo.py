@@ -25,7 +25,9 @@ class Echo(asyncio.Protocol):
         if not separator or len(body) < int(length[1] if length else 0):
             return None
         self.pending = b""
-        method, path = head.decode().split(" ", 2)[:2]
+        self.answer(*head.decode().split(" ", 2)[:2], body)
+
+    def answer(self, method, path, body):
         if method != "POST":
             return self.send(Echo.posts, with_body=method != "HEAD")
         Echo.posts += 1
@@ -36,9 +38,10 @@ class Echo(asyncio.Protocol):
         result = {"intent": asked["intent"], "order_id": asked["order_id"]}
         result |= {"note": (asked["message"] * padding)[:padding]} if padding else {}
         if delay:
-            asyncio.get_running_loop().call_later(delay / 1000, self.send, {"result": result})
-        else:
-            self.send({"result": result})
+            return asyncio.get_running_loop().call_later(
+                delay / 1000, self.send, {"result": result}
+            )
+        return self.send({"result": result})
 
     def send(self, document, with_body=True):
         body = json.dumps(document).encode()

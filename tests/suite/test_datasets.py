@@ -55,6 +55,8 @@ SAVED = {
     "unicode-text.txt": table("\t").encode("utf-16"),
     "title.csv": "Support cases, March,,\r\n,,\r\n" + table() + ",,\r\n\r\n",
     "headings.csv": table(header=("ID", " Input.Text ", "EXPECTED.ANSWER")),
+    "remarks.csv": table(lineterminator=",Remarks\r\n"),
+    "spaced.csv": table(quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "spare-columns.csv": table(lineterminator=",,\r\n"),
 }
 
@@ -102,6 +104,8 @@ def test_a_legacy_encoding_is_named_not_guessed(tmp_path):
         ("a.csv", "input,expected\nred, green,blue\n", ":2: cell 3"),
         ("a.csv", 'input,expected\n"open,1\nnext,2\n', ":2: not valid CSV"),
         ("a.csv", "input,expected\n,1\n", ":2: this row has no input"),
+        ("a.csv", "input,expcted.a\n1,2\n", "Did you mean `expected`"),
+        ("a.csv", "input,Conversation group\n1,2\n", "unknown key `conversation_group`"),
         ("a.xlsx", "PK", "Export it as CSV"),
     ],
 )
