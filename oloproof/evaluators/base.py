@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
 from pydantic import Field
 
 from oloproof.model.errors import ConfigError, suggest
@@ -93,7 +94,10 @@ class FieldEvaluator(Evaluator):
 
         async def grade(sample: Sample) -> Verdict:
             value = lookup(sample.output, path)
-            return self.absent() if value is ABSENT else check(value, sample)
+            verdict = self.absent() if value is ABSENT else check(value, sample)
+            if not verdict.reason:
+                return verdict
+            return replace(verdict, reason=without_media(verdict.reason))
 
         return grade
 

@@ -56,7 +56,7 @@ def read_timeline(path: Path, found: Format) -> Timeline:
 
 
 def _frame_times(listing: Iterable[bytes]) -> tuple[list[float], float]:
-    starts, end, tick = array("d"), 0.0, 0.0
+    starts, last_s, tick = array("d"), 0.0, 0.0
     for line in listing:
         if line.startswith(b"#tb"):
             tick = float(Fraction(line.split()[-1].decode()))
@@ -64,8 +64,9 @@ def _frame_times(listing: Iterable[bytes]) -> tuple[list[float], float]:
             _, _, start, length, *rest = line.replace(b",", b" ").split()
             if not any(field[:2] == b"F=" and int(field[2:], 16) & _DISCARDED for field in rest):
                 starts.append(int(start) * tick)
-                end = max(end, (int(start) + int(length)) * tick)
-    return sorted(starts), end
+                last_s = int(length) * tick
+    # Where frames are stored out of order, only the last packet's duration is a frame's own.
+    return sorted(starts), max(starts, default=0) + last_s
 
 
 def video_frames(

@@ -95,7 +95,8 @@ def watch(
     duration_s = read_timeline(path, found).duration_s
     wanted = {tick for n in frame_counts for t in middles(duration_s, n) for tick in _near(t)}
     on_screen = (
-        source(path, found)["V:0"]
+        # A call's recording changes size as it goes, and new filters would restart the clock.
+        source(path, found, reinit_filter=0)["V:0"]
         .filter("setpts", "PTS-STARTPTS")
         .filter("scale", _SIDE, _SIDE, flags="area")
         .filter("fps", TICKS_PER_S, round="up", eof_action="pass")

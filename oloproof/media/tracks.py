@@ -57,8 +57,6 @@ def probe(path: Path, found: Format) -> Tracks:
     try:
         report = ffmpeg.probe(f"file:{path.absolute()}", v="error", **_confined(found))
     except ffmpeg.Error as error:
-        if b"exceeds specified max pixel count" in error.stderr:
-            raise _too_large() from None
         if b"file:" not in error.stderr:
             raise _did_not_finish("ffprobe") from None
         raise damaged(found) from None
@@ -71,7 +69,7 @@ def probe(path: Path, found: Format) -> Tracks:
     if not (video or sound) or (sound and not all(sound)):
         raise damaged(found)
     declared = (video or {}).get("duration") or report["format"].get("duration")
-    return Tracks(video and _displayed(video, found), sound, float(declared) if declared else None)
+    return Tracks(video and _displayed(video), sound, float(declared) if declared else None)
 
 
 def _did_not_finish(program: str) -> MissingEvidenceError:
@@ -79,16 +77,13 @@ def _did_not_finish(program: str) -> MissingEvidenceError:
     return MissingEvidenceError("MediaError", f"{program} crashed, was stopped or ran out of time")
 
 
-def _too_large() -> CorruptMediaError:
-    return CorruptMediaError(f"has frames of more than {MAX_FRAME_PIXELS:,} pixels")
-
-
-def _displayed(video: dict[str, Any], found: Format) -> tuple[int, int]:
+def _displayed(video: dict[str, Any]) -> tuple[int, int]:
     width, height = video["width"], video["height"]
-    if not width * height:
-        raise damaged(found)
-    if width * height > MAX_FRAME_PIXELS:
-        raise _too_large()
+    # ffprobe gives no size for a frame that it refused to decode.
+    if not 0 < width * height <= MAX_FRAME_PIXELS:
+        raise CorruptMediaError(
+            f"has damaged frames, or more than {MAX_FRAME_PIXELS:,} pixels in one"
+        )
     pixel_shape = Fraction(video.get("sample_aspect_ratio", "1:1").replace(":", "/"))
     width = max(round(width * (pixel_shape or 1)), 1)
     rotation = sum(side.get("rotation", 0) for side in video.get("side_data_list", ()))

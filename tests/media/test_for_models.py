@@ -35,7 +35,7 @@ def test_frames_come_from_the_picture_though_the_sound_outlasts_it(item, format)
 
 
 def test_a_time_gives_the_frame_on_screen_then_even_at_a_variable_rate(item):
-    uneven = "-vf select=eq(n\\,0)+eq(n\\,13)+eq(n\\,27) -vsync vfr"
+    uneven = "-vf select=eq(n\\,0)+eq(n\\,13)+eq(n\\,27) -fps_mode vfr"
     stored = video_bytes("webm", SHOTS, options=uneven)
     no_duration = item(ffmpeg("-i {0} -c copy", "webm", stored, piped=True))
     frames = video_frames(no_duration, [1.29, 1.3, 2.6, 60])

@@ -9,6 +9,7 @@ import pytest
 
 from tests.media.suites import attempts, check, said
 from tests.support.media import audio_bytes, image_bytes, video_bytes
+from tests.support.project import ANSWER_IS_RIGHT
 from tests.support.service import Reply
 
 PNG, JPEG = image_bytes(1), image_bytes(2, "jpeg")
@@ -178,7 +179,10 @@ def test_media_that_is_not_recorded_is_in_no_output_reason_or_error(project, ser
     }
     service = replying(project, serve, replies, media)
     project.cases({"id": n, "input": n, "expected": {"answer": b64(JPEG)}} for n in replies)
-    project.config(service.url, {"media": media, "retries": 0})
+    quoting = {"type": "json_schema", "criterion": "typed", "schema": {"type": "array"}}
+    project.config(
+        service.url, {"media": media, "retries": 0}, evaluators=[ANSWER_IS_RIGHT, quoting]
+    )
     found = attempts(project)
     assert found["unlisted"]["execution"]["output"]["page"] == '<img src="[media omitted]">'
     assert (

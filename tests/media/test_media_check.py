@@ -76,6 +76,7 @@ def test_a_truncated_or_empty_file_fails_whatever_its_format(project):
     assert failing(verdicts(project, files, check())) == set(files)
 
 
+@pytest.mark.slow
 def test_damage_in_the_middle_of_a_file_fails(project):
     def scratched(content):
         middle = len(content) * 3 // 5
@@ -205,6 +206,7 @@ def test_odd_files_are_refused_or_read_as_plain_files(project, serve):
     playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{service.url}/a.ts\n#EXT-X-ENDLIST\n"
     files = {
         "huge.png": png_claiming(60_000, 60_000),
+        "huge.mov": ffmpeg("-i {0} -c copy", "mov", encoded(Image.new("1", (8000, 6000)))),
         "playlist.mp4": playlist.encode(),
         "tagged-playlist.mp3": b"ID3\4\0\0\0\0\0\0" + playlist.encode(),
         "list.mp4": b"ffconcat version 1.0\nfile real.mp4\n",
@@ -215,6 +217,7 @@ def test_odd_files_are_refused_or_read_as_plain_files(project, serve):
     assert passing(found) == {"-i.mp4", "concat:real.mp4|%d.mp3"}
     assert failing(found) == set(files) - passing(found)
     assert "more than 80,000,000 pixels" in found["huge.png"]
+    assert "more than 40,000,000 pixels" in found["huge.mov"]
     assert not service.requests
 
 

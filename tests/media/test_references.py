@@ -120,7 +120,7 @@ def test_copies_of_a_video_match_and_other_videos_do_not(project):
     shots = (0, 1, "black", 3)
     original = video_bytes("mp4", shots)
     turned = [scene(s).rotate(90, expand=True) if s != "black" else s for s in shots]
-    sparse = "-vf select=not(mod(n\\,10))+gt(n\\,32) -vsync vfr"
+    sparse = "-vf select=not(mod(n\\,10))+gt(n\\,32) -fps_mode vfr"
     copies = {
         "small.webm": transcoded(original, "webm", "-vf scale=96:72"),
         "rough.mov": transcoded(original, "mov", "-crf 32 -r 24"),
@@ -142,6 +142,7 @@ def test_copies_of_a_video_match_and_other_videos_do_not(project):
     assert found["slow.mp4"].startswith("the output lasts 8 s and the reference 4 s")
 
 
+@pytest.mark.slow
 def test_a_moving_video_matches_at_another_frame_rate_even_sampled_on_a_cut(project):
     pan = "-vf scale=240:180,crop=160:120:t*35:t*20"
     original = video_bytes("mp4", (0, 1), fps=30, options=pan)
@@ -150,6 +151,17 @@ def test_a_moving_video_matches_at_another_frame_rate_even_sampled_on_a_cut(proj
         assert passing(against(project, original, files, "video", frames=frames)) == {"copy.webm"}
 
 
+@pytest.mark.slow
+def test_a_recording_that_changes_size_part_way_keeps_its_timing(project):
+    parts = video_bytes("webm", (0, 1)), video_bytes("webm", (2, 3), size=(320, 240))
+    listing = "".join(f"file {project.write(f'{n}.webm', part)}\n" for n, part in enumerate(parts))
+    files = {
+        "call.webm": media.ffmpeg("-f concat -safe 0 -i {0} -c copy", "webm", listing.encode())
+    }
+    assert passing(against(project, video_bytes("mp4", range(4)), files, "video")) == set(files)
+
+
+@pytest.mark.slow
 def test_a_video_of_one_frame_matches_its_copy(project):
     single = video_bytes(options="-frames:v 1")
     files = {"copy.webm": transcoded(single, "webm"), "other.mp4": video_bytes("mp4", [5], fps=10)}
