@@ -12,7 +12,7 @@ from oloproof.model.errors import ConfigError, MissingEvidenceError, OloproofErr
 from oloproof.model.evidence import Failure
 from oloproof.model.files import MB
 from oloproof.model.values import lookup, parse_json
-from oloproof.net.client import Client, Reply, worth_retrying
+from oloproof.net.client import Client, ConnectionFailedError, Reply, worth_retrying
 from oloproof.privacy import secrets
 
 _STREAK_TO_GIVE_UP = 12
@@ -116,6 +116,8 @@ class Endpoint:
             if _retryable(reply):
                 raise self._refusal(reply)
         except MissingEvidenceError as error:
+            if isinstance(error, ConnectionFailedError):
+                self._stop_if_inside_container()
             self._failed(error.failure)
             raise
         self._streak = 0
@@ -149,6 +151,15 @@ class Endpoint:
             raise ConfigError(f"{said}. {key if self.key else 'Name a key with `api_key_env`.'}")
         if reply.status == 404 and not self._answered:
             raise ConfigError(f"{said}. Check `model` and `base_url`, which often ends in /v1.")
+
+    def _stop_if_inside_container(self) -> None:
+        loopback = self._url.host in ("localhost", "127.0.0.1", "::1")
+        if loopback and not self._answered and os.environ.get("OLOPROOF_IN_CONTAINER"):
+            raise ConfigError(
+                f"Nothing answers at {self._place}: inside a container, that address is the "
+                f"container itself. Have the {self.peer} listen on 0.0.0.0, write `base_url: "
+                "${JUDGE_URL}`, and set that variable to the host's address (often 172.17.0.1)."
+            )
 
     def _failed(self, failure: Failure) -> None:
         self._streak += 1

@@ -169,6 +169,8 @@ def test_a_judge_that_is_down_is_given_up_on(bench, closed_url):
     finished = bench.cli("run", "--json")
     assert (finished.code, finished.json["metrics"]["good"]["missing"]) == (3, 300)
     assert f"Gave up on the judge at {closed_url}/chat/completions" in finished.err
+    contained = bench.cli("run", env={"OLOPROOF_IN_CONTAINER": "1"})
+    assert (contained.code, "the container itself" in contained.err) == (2, True)
 
 
 def test_no_key_reaches_a_stored_file_even_when_the_provider_echoes_it(bench):
