@@ -1,5 +1,7 @@
 """A front's own process: results on stdout, everything else on stderr."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -17,7 +19,10 @@ _LOG_EVERY_S = 15
 
 
 def take_over_process() -> None:
-    """Print UTF-8 in any locale, and treat SIGTERM as Ctrl-C."""
+    """Print UTF-8 in any locale, treat SIGTERM as Ctrl-C, and collect garbage less often."""
+    # A run makes many objects and few cycles, and at exit nothing needs collecting.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -59,7 +59,9 @@ class Caller:
 
     async def _attempt(self, case: Case, record: CaseRecord, replicate: int) -> Attempt:
         # The id is in the key so that cases with equal inputs never borrow each other's answer.
-        key = digest(self._system.identity, case.id, case.input, case.metadata, replicate)
+        # It leads, so that neighbouring cases are written to the same page of the index.
+        asked = digest(self._system.identity, case.id, case.input, case.metadata, replicate)
+        key = f"{self._system.identity[:8]} {case.id[:40]} {asked}"
         received = stored = await self._reusable_execution(key, case, record)
         reused = received.media if received else ()
         if received is None or stored is None:

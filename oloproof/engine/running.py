@@ -29,7 +29,7 @@ from oloproof.suite.suite import Suite
 from oloproof.systems.base import System, SystemContext
 from oloproof.systems.opening import open_system
 
-_PROCESS_JOB = uuid.uuid4().hex
+_PROCESS = uuid.uuid4().hex
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def _plan(suite: Suite, options: RunOptions, system: System) -> Run:
         created_at=datetime.now(UTC).isoformat(timespec="seconds"),
         status="running",
         system=system.info,
-        job=os.environ.get("OLOPROOF_JOB") or _PROCESS_JOB,
+        job=os.environ.get("OLOPROOF_JOB") or f"{_PROCESS}-{os.getpid()}",
         sequential=suite.outline.policy.early_stopping and not (options.whole or shard),
         shards=(shard.number,) if shard else (),
         shard_count=shard.total if shard else 0,

@@ -80,6 +80,9 @@ class RubricJudge(Evaluator):
     def needs_media(self) -> bool:  # type: ignore[override]
         return self.media is not None
 
+    def may_read_media(self) -> bool:
+        return self.needs_media
+
     def definition(self, files: ProjectFiles) -> dict[str, Any]:
         parts = {
             **self.model_dump(include={"type", "provider", "model", "temperature", "media"}),

@@ -2,7 +2,10 @@
 
 import base64
 import re
+import string
 from typing import Any, Literal, NamedTuple
+
+import msgspec
 
 from oloproof.model.record import Record
 
@@ -88,6 +91,8 @@ _INLINE = re.compile(
     r"|(?<![\w+/\\-])[\w+/\\-]{40,}(?:\r?\n[\w+/-]+| [\w+/-]{40,})*={0,2}",
     re.ASCII,
 )
+_DIGITS = (string.ascii_letters + string.digits + "_+/\\-").encode()
+_MARK_DIGITS = bytes.maketrans(_DIGITS, b"=" * len(_DIGITS))
 _OMITTED = "[media omitted]"
 
 
@@ -97,14 +102,16 @@ def format_of_base64(text: str) -> Format | None:
 
 
 def without_media(value: Any) -> Any:
-    """A copy of a JSON value, less any data URL or base64 that holds a media file."""
-    if isinstance(value, str):
-        return _INLINE.sub(_omit, value) if len(value) >= 40 else value
+    """A JSON value, less any data URL or base64 that holds a media file."""
+    # The pattern takes forty times as long as this look for a run of base64 digits.
+    text = value.encode(errors="replace") if isinstance(value, str) else msgspec.json.encode(value)
+    if b"=" * 40 not in text.translate(_MARK_DIGITS) and b";base64," not in text:
+        return value
     if isinstance(value, dict):
         return {key: without_media(child) for key, child in value.items()}
     if isinstance(value, list):
         return [without_media(child) for child in value]
-    return value
+    return _INLINE.sub(_omit, value) if isinstance(value, str) else value
 
 
 def _omit(match: re.Match[str]) -> str:

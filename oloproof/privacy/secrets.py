@@ -12,6 +12,8 @@ from urllib.parse import quote, quote_plus
 
 import msgspec
 
+from oloproof.model.media import without_media
+
 MASK = "[redacted]"
 MIN_GUESSED_LENGTH = 6
 """A shorter value under a secret-sounding name is more likely a flag such as `true`."""
@@ -87,6 +89,6 @@ def scrub_message(text: str) -> str:
 
 def excerpt(text: str, limit: int = 300) -> str:
     """The start of `text` on one line. Scrubbed first: a cut secret could not be found."""
-    line = " ".join(scrub_message(scrub(text)[: limit * 20]).split())
+    line = " ".join(scrub_message(without_media(scrub(text)[: limit * 20])).split())
     line = line.encode(errors="backslashreplace").decode()
     return line if len(line) <= limit else line[: limit - 1] + "…"

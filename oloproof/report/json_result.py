@@ -8,6 +8,7 @@ import msgspec
 
 from oloproof.model.result import Decision, Measures, Result
 from oloproof.model.run import Run
+from oloproof.report.judges import judges_json
 
 SCHEMA = "oloproof.result/v1"
 
@@ -34,6 +35,7 @@ def result_json(result: Result) -> str:
             "flaky": [move.after.id for move in result.flaky],
             "missing": {c: [r.id for r in found] for c, found in result.missing_causes.items()},
             "cache": _fields(run.cache),
+            **judges_json(result),
         }
     )
 
@@ -72,6 +74,7 @@ def _decision(decision: Decision) -> dict[str, Any]:
         "count": decision.count,
         "outlook": decision.outlook and _fields(decision.outlook),
         "accepted_by": decision.accepted_by,
+        "bias_allowance": decision.bias_allowance or None,
     }
     return {
         "id": rule.id,

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from unicodedata import normalize
 
 from pydantic import Field, field_validator, model_validator
 
@@ -157,7 +158,7 @@ def _resolve(rule: RuleSettings, policy: PolicySettings, place: str) -> Rule:
     scope = _SCOPE.fullmatch(rule.scope or "")
     return Rule(
         **rule.model_dump(exclude={"scope", "block_on"}),
-        scope=(slice_key(scope[1].strip()), scope[2].strip()) if scope else None,
+        scope=(slice_key(scope[1].strip()), normalize("NFC", scope[2].strip())) if scope else None,
         block_on=tuple(policy.block_on if rule.block_on is None else rule.block_on),
         warn_on=tuple(policy.warn_on),
         inference=Inference(policy.confidence_level, policy.difference_method),

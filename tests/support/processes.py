@@ -16,8 +16,8 @@ OLOPROOF = [sys.executable, "-m", "oloproof"]
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [
-        *("scipy.special", "rich.table", "jsonschema", "httpx_aiohttp", "github", "jinja2"),
-        *("oloproof.suite.suite", "oloproof.gate.decide", "oloproof.report.comment", __name__),
+        *("scipy.special", "jsonschema", "httpx_aiohttp", "github", "jinja2"),
+        *("oloproof.action.main", "oloproof.cli.reports", "oloproof.systems.function", __name__),
     ]
 )
 _INHERITED = ("PATH", "HOME", "TMPDIR", "USER", "LANG", "LD_LIBRARY_PATH")

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import filetype
-
 from oloproof.model.errors import ConfigError
 from oloproof.model.files import MB
+from oloproof.model.media import HEAD_BYTES, format_of
 
 MAX_BYTES = 50 * MB
 _MAX_BOXES = 100_000
@@ -56,8 +55,8 @@ def _fault(data: bytes) -> str | None:
     if data.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not the video. Fetch it with `git lfs pull`."
     if data[4:8] != b"ftyp":
-        kind = filetype.guess_mime(data)
-        return f"not an MP4{f' (its bytes say {kind})' if kind else ''}. {_CONVERT}"
+        kind = format_of(data[:HEAD_BYTES])
+        return f"not an MP4{f' (its bytes say {kind.mime_type})' if kind else ''}. {_CONVERT}"
     if lookalike := _LOOKALIKES.get(data[8:10]):
         return f"not an MP4 (its bytes say {lookalike}). {_CONVERT}"
     boxes = list(_boxes(data, _Box(b"", 0, len(data))))
