@@ -130,6 +130,7 @@ def _rows(result: Result, places: Sequence[tuple[Metric, str]], of_changes: bool
     for metric, scope, measures, bounds, decisions, limits, span in found:
         figures = Figures(metric, minus="−")
         sides = measures.baseline_metrics.get(metric.id), measures.metrics.get(metric.id)
+        unlike = "timed in different jobs" if sides[0] else "graded differently"
         rows.append(
             Row(
                 metric=metric.id,
@@ -137,7 +138,7 @@ def _rows(result: Result, places: Sequence[tuple[Metric, str]], of_changes: bool
                 badge="" if scope else judge_badge(result, metric.id),
                 estimate=_estimate(figures, bounds),
                 interval=figures.interval(bounds) if bounds and bounds.estimate is not None else "",
-                tally=tally(bounds) if bounds else "Not comparable with the baseline",
+                tally=tally(bounds) if bounds else f"Not compared: the two sides were {unlike}",
                 levels=" → ".join(_estimate(figures, side) for side in sides) * of_changes,
                 plot=Scale(metric, span, of_changes).plot(bounds, limits) if bounds else None,
                 state=min((d.state for d in decisions), key=_SEVERITY.index, default=""),

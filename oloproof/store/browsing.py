@@ -36,6 +36,7 @@ class BrowsableStore(Store):
 
     def mentioning(self, run_id: str, text: str) -> Iterator[tuple[int, CaseRecord]]:
         """The cases whose record holds `text` anywhere, whatever its ASCII letter case."""
+        self._database.execute(f"PRAGMA mmap_size = {2**31}")  # A scan then copies nothing.
         pattern = "".join("!" + c if c in "!%_" else c for c in as_json(text)[1:-1])
         holds = "CAST(record AS TEXT) LIKE ? ESCAPE '!'"
         query = f"SELECT position, record {_OF_RUN} AND {holds} ORDER BY position"

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
@@ -82,7 +82,10 @@ def route(
         return await run_in_threadpool(_handle, handler, visit, for_programs)
 
     async def endpoint(request: Request) -> Response:
-        response = await answer(request)
+        try:
+            response = await answer(request)
+        except ClientDisconnect:
+            return Response(status_code=400)  # Browsers drop requests when they leave a page.
         for name, value in _HEADERS.items():
             response.headers.setdefault(name, value)
         return response

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
@@ -24,7 +23,9 @@ from oloproof.suite.judge_files import with_validations
 from oloproof.suite.policy import load_policy, project_files
 from oloproof.workbench.overview import FORMAT_VERSION, Overview, build_overview
 
-_CODE_VERSION = version("oloproof-gate"), FORMAT_VERSION
+# Two commits share a version number, and an overview must not outlive the code that made it.
+_SOURCES = sorted(Path(__file__).parents[1].glob("*/*.py"))
+_CODE_VERSION = digest(FORMAT_VERSION, [path.stat().st_mtime_ns for path in _SOURCES])
 _decode = msgspec.msgpack.Decoder(Overview).decode
 
 

@@ -68,7 +68,7 @@ class Visit:
             return None
         return check_baseline(self.site.library.header(self.asked("baseline")), self.run.project)
 
-    def overview(self, wait_s: float = 0.08) -> Overview:
+    def overview(self, wait_s: float = 0.01) -> Overview:
         library, run = self.site.library, self.run
         if run.status == "running":
             raise NotReadyError("This run is still going.")

@@ -61,6 +61,9 @@ def test_from_a_run_to_a_failed_case_its_media_twenty_labels_and_a_validated_jud
     expect(page.locator("main")).to_contain_text("private-caption 3, blurred")
     expect(page.locator(".graded")).to_contain_text("private-rationale")
     assert_media_is_shown(page)
+    page.locator(".file img").click()
+    expect(page.locator("img:fullscreen")).to_be_visible()
+    page.locator(".file img").click()
     press(page, "ArrowRight")
     expect(page.locator("h1")).to_contain_text("shot-5")
 
@@ -98,6 +101,8 @@ def test_a_workspace_shows_media_and_content_that_it_never_received(project, ser
     for private in PRIVATE:
         expect(page.locator("main")).to_contain_text(private)
     assert_media_is_shown(page)
+    page.goto(f"{team.url}/runs/{run}/cases/3?baseline={run}")
+    expect(page.get_by_text("private-caption 3, blurred")).to_have_count(2)
     fetched = []
     page.on("request", lambda request: fetched.append(request.url))
     page.goto(f"{team.url}/runs/{run}/review?criterion=faithful&sample=20")

@@ -1,5 +1,6 @@
 """The workspace, `push`, `pull` and the collector, each a process of its own."""
 
+import base64
 import re
 import sqlite3
 import ssl
@@ -14,6 +15,7 @@ import trustme
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from tests.support.browser import serving
+from tests.support.media import image_bytes
 from tests.support.project import Project, answering
 from tests.workbench.studio import build_studio, label_next, labels_in, run_id, words
 from tests.workbench.team import attribute
@@ -74,6 +76,20 @@ def test_a_push_keeps_to_egress_and_the_workspace_opens_no_file(project, serve, 
     assert set(re.findall(rb"private-([a-z]+)", team.received())) == sent
     assert photo[100:150] not in team.received()
     assert web.get(f"{case}/media/0/0").status_code == 404
+
+
+def test_media_written_inline_reaches_neither_workspace_nor_report(project, serve, team):
+    inline = base64.b64encode(image_bytes()).decode()
+    url = serve(lambda request: {"answer": request.json["photo"]}).url
+    project.suite(url, egress=["raw_inputs", "raw_outputs", "error_detail", "artifacts"])
+    case = {"input": {"photo": f"data:image/png;base64,{inline}"}, "expected": {"answer": inline}}
+    project.cases([case])
+    project.cli("run")
+    team.cli("push", "latest")
+    team.cli("report", "latest", "--out", "report.html")
+    for left in (team.received(), project.read("report.html").encode()):
+        assert b"[media omitted]" in left
+        assert inline[20:60].encode() not in left
 
 
 def test_egress_that_was_tightened_after_the_run_holds(project, serve, team):
