@@ -59,14 +59,21 @@ class BaseSuite:
         if self.suite is None:
             return recorded if recorded is not None else (_UNREADABLE,) if self.exists else ()
         own = suite_changes(self.suite.outline, now)
-        if baseline and recorded and recorded != own and not self._base_edited_since(baseline.sha):
+        if (
+            baseline
+            and recorded
+            and recorded != own
+            and not self._edited_between_base_and(baseline.sha)
+        ):
             # No commit explains the difference: the dataset is generated or fetched.
             return recorded
         return own
 
-    def _base_edited_since(self, sha: str) -> bool:
-        edited = compare(self._job.rest, sha, self._base).files
-        return edited is None or not edited.isdisjoint(self._read)
+    def _edited_between_base_and(self, sha: str) -> bool:
+        """The baseline is after the base, not before it, when the head is checked out."""
+        rest, ends = self._job.rest, ((sha, self._base), (self._base, sha))
+        edits = (compare(rest, *pair).files for pair in ends)
+        return any(files is None or not files.isdisjoint(self._read) for files in edits)
 
     def _open(self, path: Path) -> BinaryIO:
         rest, workspace = self._job.rest, self._job.rest.workflow.workspace.resolve()

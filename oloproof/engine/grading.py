@@ -118,7 +118,7 @@ class Grading:
         finally:
             # Also when interrupted: a verdict that was paid for is kept.
             if learnt:
-                self._store.put_judgments(key, known)
+                self._store.put_judgments(key, known, costly=self._asks_a_model)
                 if self._asks_a_model:
                     self._settled[key] = known
         return verdicts

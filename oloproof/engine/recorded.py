@@ -49,7 +49,7 @@ async def all_intact(items: Iterable[MediaItem]) -> bool:
 
 def case_without_media(case: Case) -> Case:
     content = [case.input, case.expected, case.metadata]
-    if (kept := without_media(content)) is content:
+    if (kept := [without_media(part) for part in content]) == content:
         return case
     return replace(case, input=kept[0], expected=kept[1], metadata=kept[2])
 

@@ -103,6 +103,8 @@ def format_of_base64(text: str) -> Format | None:
 
 def without_media(value: Any) -> Any:
     """A JSON value, less any data URL or base64 that holds a media file."""
+    if not isinstance(value, str | dict | list):
+        return value
     # The pattern takes forty times as long as this look for a run of base64 digits.
     text = value.encode(errors="replace") if isinstance(value, str) else msgspec.json.encode(value)
     if b"=" * 40 not in text.translate(_MARK_DIGITS) and b";base64," not in text:
@@ -111,7 +113,7 @@ def without_media(value: Any) -> Any:
         return {key: without_media(child) for key, child in value.items()}
     if isinstance(value, list):
         return [without_media(child) for child in value]
-    return _INLINE.sub(_omit, value) if isinstance(value, str) else value
+    return _INLINE.sub(_omit, value)
 
 
 def _omit(match: re.Match[str]) -> str:

@@ -22,6 +22,7 @@ _decode_plan = msgspec.json.Decoder(list[CaseRecord]).decode
 _decode_execution = msgspec.json.Decoder(Execution).decode
 _decode_verdicts = msgspec.json.Decoder(dict[str, Verdict]).decode
 
+_BATCH = 5000
 RUN_NUMBER = "(SELECT number FROM runs WHERE id = ?)"
 _PUT_CASE = f"INSERT OR REPLACE INTO cases VALUES ({RUN_NUMBER}, ?, ?, ?, ?)"
 _PUT_UNCALLED_CASE = _PUT_CASE.replace("REPLACE", "IGNORE")
@@ -45,26 +46,29 @@ class Store:
         self._folder = folder
         self._database = connect(folder)
         self._queued: list[tuple[str, tuple[Any, ...]]] = []
+        self._unhurried: list[tuple[str, tuple[Any, ...]]] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._queued += self._unhurried
         self.flush()
         self._database.close()
 
     def flush(self) -> None:
         queued, self._queued = self._queued, []
+        self._database.commit()  # Ends the caches' read, which another writer may have outdated.
         with self._database:
             for statement, values in queued:
                 self._database.execute(statement, values)
 
     def execution(self, key: str) -> Execution | None:
-        row = self._one("SELECT execution FROM executions WHERE key = ?", key)
+        row = self._cached("SELECT execution FROM executions WHERE key = ?", key)
         return _decode_execution(row[0]) if row else None
 
     def has_execution(self, key: str) -> bool:
-        return self._one("SELECT 1 FROM executions WHERE key = ?", key) is not None
+        return self._cached("SELECT 1 FROM executions WHERE key = ?", key) is not None
 
     def put_execution(self, key: str, execution: Execution) -> None:
         """A failure evicts the older output, which no longer speaks for this version."""
@@ -76,22 +80,25 @@ class Store:
 
     def judgments(self, key: str) -> dict[str, Verdict]:
         """The verdicts on one answer to one case, by evaluator version."""
-        row = self._one("SELECT verdicts FROM judgments WHERE key = ?", key)
+        row = self._cached("SELECT verdicts FROM judgments WHERE key = ?", key)
         return _decode_verdicts(row[0]) if row else {}
 
-    def put_judgments(self, key: str, verdicts: dict[str, Verdict]) -> None:
+    def put_judgments(self, key: str, verdicts: dict[str, Verdict], costly: bool) -> None:
+        """The run keeps every verdict at once. In the cache, cheap ones wait for a full batch."""
         statement = "INSERT OR REPLACE INTO judgments VALUES (?, ?)"
-        self._queued.append((statement, (key, _encode(verdicts))))
+        self._unhurried.append((statement, (key, _encode(verdicts))))
+        if costly or len(self._unhurried) >= _BATCH:
+            self._queued += sorted(self._unhurried)
+            self._unhurried = []
 
     @contextmanager
     def recording(self, plan: Run) -> Iterator[None]:
         """Open a run. The lock dies with the process, which is how a killed run is noticed."""
         with self._lock(plan.id):
-            with self._database:
-                self._database.execute(
-                    "INSERT INTO runs (id, header, plan) VALUES (?, ?, ?)",
-                    (plan.id, _encode(replace(plan, cases=())), _encode(plan.cases)),
-                )
+            row = plan.id, _encode(replace(plan, cases=())), _encode(plan.cases)
+            self._queued.append(("INSERT INTO runs (id, header, plan) VALUES (?, ?, ?)", row))
+            del row  # It is large, and this frame lasts as long as the run.
+            self.flush()
             yield
         Path(self._lock(plan.id).lock_file).unlink(missing_ok=True)
 
@@ -177,6 +184,12 @@ class Store:
 
     def _lock(self, run_id: str) -> FileLock:
         return FileLock(self._folder / f"{run_id}.lock")
+
+    def _cached(self, query: str, key: str) -> Any:
+        """Lookups between two flushes share one transaction, and so one round of file locks."""
+        if not self._database.in_transaction:
+            self._database.execute("BEGIN")
+        return self._one(query, key)
 
     def _one(self, query: str, value: str) -> Any:
         return self._database.execute(query, (value,)).fetchone()

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from oloproof.model.errors import ConfigError
-from oloproof.model.values import ABSENT, parse_json
 from oloproof.model.evidence import ROW_KEYS
+from oloproof.model.values import ABSENT, parse_json
 from oloproof.suite.table_rows import table_rows
 
 _INPUT_COLUMN = re.compile(r"input(\.[^\n]+|:json)?", re.IGNORECASE)

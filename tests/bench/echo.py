@@ -23,7 +23,7 @@ class Echo(asyncio.Protocol):
         head, separator, body = self.pending.partition(b"\r\n\r\n")
         length = LENGTH.search(head)
         if not separator or len(body) < int(length[1] if length else 0):
-            return None
+            return
         self.pending = b""
         self.answer(*head.decode().split(" ", 2)[:2], body)
 

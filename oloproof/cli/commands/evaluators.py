@@ -25,7 +25,7 @@ def validate(
     """Compare a judge with its labels. Exits 0 if it may decide rules, and 3 if not."""
     import msgspec
 
-    from oloproof.cli.console import TerminalObserver, show
+    from oloproof.console import TerminalObserver, show
     from oloproof.engine.stored import find_run
     from oloproof.engine.validating import validate_judge
     from oloproof.model.errors import ExitCode

@@ -35,7 +35,7 @@ def export(run: str, criterion: str, sample: int, out: Path, config: Path) -> No
 
     RUN is a run id, a unique prefix, `latest`, or a run file.
     """
-    from oloproof.cli.console import show
+    from oloproof.console import show
     from oloproof.engine.label_sheet import export_sheet
     from oloproof.engine.stored import find_run
     from oloproof.report.figures import counted
@@ -60,7 +60,7 @@ def export(run: str, criterion: str, sample: int, out: Path, config: Path) -> No
 @options.config
 def import_(file: Path, by: str, config: Path) -> None:
     """Take back a sheet from `labels export`, as a spreadsheet saved it."""
-    from oloproof.cli.console import show
+    from oloproof.console import show
     from oloproof.engine.label_sheet import import_sheet
     from oloproof.model.policy import Policy
     from oloproof.report.figures import counted

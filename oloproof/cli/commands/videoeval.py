@@ -49,7 +49,7 @@ def command() -> None:
 def submit(as_json: bool, **asked: Any) -> None:
     """Upload 1 to 10 videos to Volcengine and create a task, without waiting for its result."""
     from oloproof import videoeval
-    from oloproof.cli.console import TerminalObserver, show
+    from oloproof.console import TerminalObserver, show
     from oloproof.providers.volcengine.submitting import MAY_EXIST
     from oloproof.report.videoeval import submission_text, success_json
 
@@ -65,7 +65,7 @@ def submit(as_json: bool, **asked: Any) -> None:
 def list_tasks(as_json: bool, **asked: Any) -> None:
     """List the evaluation tasks."""
     from oloproof import videoeval
-    from oloproof.cli.console import TerminalObserver, show
+    from oloproof.console import TerminalObserver, show
     from oloproof.report.videoeval import list_text, success_json
 
     with _reporting_errors(as_json):
@@ -81,7 +81,7 @@ def list_tasks(as_json: bool, **asked: Any) -> None:
 def detail(full: bool, markdown: Path | None, as_json: bool, **asked: Any) -> None:
     """Show a task's status, and its report once it has finished."""
     from oloproof import videoeval
-    from oloproof.cli.console import TerminalObserver, show
+    from oloproof.console import TerminalObserver, show
     from oloproof.report.videoeval import success_json
     from oloproof.report.videoeval_detail import detail_markdown, detail_text
     from oloproof.store.run_file import write_file
@@ -97,7 +97,7 @@ def detail(full: bool, markdown: Path | None, as_json: bool, **asked: Any) -> No
 def _reporting_errors(
     as_json: bool, markdown: Path | None = None, interrupted: str = "Interrupted."
 ) -> Iterator[None]:
-    from oloproof.cli.console import show, tell
+    from oloproof.console import show, tell
     from oloproof.model.errors import ConfigError
     from oloproof.privacy.crashes import describe_error
     from oloproof.report.videoeval import error_json, error_markdown

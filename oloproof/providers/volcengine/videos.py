@@ -55,8 +55,8 @@ def _fault(data: bytes) -> str | None:
     if data.startswith(b"version https://git-lfs"):
         return "a Git LFS pointer, not the video. Fetch it with `git lfs pull`."
     if data[4:8] != b"ftyp":
-        kind = format_of(data[:HEAD_BYTES])
-        return f"not an MP4{f' (its bytes say {kind.mime_type})' if kind else ''}. {_CONVERT}"
+        known = format_of(data[:HEAD_BYTES])
+        return f"not an MP4{f' (its bytes say {known.mime_type})' if known else ''}. {_CONVERT}"
     if lookalike := _LOOKALIKES.get(data[8:10]):
         return f"not an MP4 (its bytes say {lookalike}). {_CONVERT}"
     boxes = list(_boxes(data, _Box(b"", 0, len(data))))

@@ -1,3 +1,0 @@
-from oloproof.console import TerminalObserver, has_colour, show, tell
-
-__all__ = ["TerminalObserver", "has_colour", "show", "tell"]
