@@ -138,7 +138,10 @@ class Client:
 
     async def _read(self, response: httpx.Response, until: bytes | None) -> bytes:
         body = bytearray()
-        async for chunk in response.aiter_bytes():
+        # httpx's layers of decoding are a tenth of a fast run, and most replies need none.
+        plain = "content-encoding" not in response.headers
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        async for chunk in response.stream if plain else response.aiter_bytes():
             body += chunk
             if len(body) > self._max_bytes:
                 start = Reply(response.status_code, response.headers, bytes(body[:65536]), 0)
