@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import getpass
 import io
 import os
 import signal
@@ -40,6 +41,13 @@ def show(text: str) -> None:
 
 def tell(text: str) -> None:
     print(plain_lines(text), file=sys.stderr, flush=True)
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"  # A container's user may have no name.
 
 
 def has_colour() -> bool:

@@ -14,7 +14,9 @@ from oloproof.action.job import Job, JobLog
 from oloproof.action.outcome import Outcome
 from oloproof.action.standard import Standard, find_standard
 from oloproof.engine.evaluating import run_live_baseline
-from oloproof.engine.running import RunOptions, aligned, run_suite
+from oloproof.engine.options import RunOptions
+from oloproof.engine.running import aligned, run_suite
+from oloproof.gate.changes import swapped_input_files
 from oloproof.gate.kinds import compares
 from oloproof.github.pulls import head_of
 from oloproof.model.errors import ConfigError
@@ -95,5 +97,6 @@ def _candidate_run(
         run = run_suite(candidate, options)
     if changes is None:
         return run
+    changes += tuple(swapped_input_files(baseline, run) if baseline else ())
     alignment = run.alignment or Alignment(baseline.id if baseline else None)
     return replace(run, alignment=replace(alignment, changes=changes))

@@ -9,7 +9,8 @@ from oloproof.action.candidate import aim
 from oloproof.action.job import RUN_FILE, Job, JobLog
 from oloproof.action.outcome import Outcome
 from oloproof.action.results import leave_report, store_artifact
-from oloproof.engine.running import RunOptions, run_suite
+from oloproof.engine.options import RunOptions
+from oloproof.engine.running import run_suite
 from oloproof.gate.decide import decide
 from oloproof.model.errors import ExitCode
 from oloproof.privacy.content import restrict_result

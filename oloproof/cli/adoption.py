@@ -11,6 +11,7 @@ from oloproof.console import TerminalObserver, show, tell
 from oloproof.engine.starter import run_twice, starter_rules
 from oloproof.model.errors import ConfigError
 from oloproof.model.result import Result
+from oloproof.model.variables import VARIABLE
 from oloproof.report.inert import plain_lines
 from oloproof.suite.suite import Suite, load_suite
 
@@ -65,7 +66,7 @@ def _workflow(suite: Suite, inputs: dict[str, Path]) -> str:
     from jinja2 import Template
 
     http = suite.config.system.http
-    secrets = re.findall(r"\$\{(\w+)\}", http.model_dump_json()) if http else []
+    secrets = VARIABLE.findall(http.model_dump_json()) if http else []
     secrets += filter(None, (getattr(e, "api_key_env", None) for e in suite.evaluators))
     template = Template(
         (EXAMPLES / "workflow.yml.jinja").read_text("utf-8"),

@@ -1,6 +1,5 @@
 """Deliver a result in every form that was asked for, then exit with its code."""
 
-import getpass
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from oloproof.console import has_colour, show, tell
+from oloproof.console import has_colour, show, tell, user_name
 from oloproof.model.result import Result
 from oloproof.privacy.content import PRIVATE_REPOSITORY_EGRESS, egress_of, restrict_result
 from oloproof.privacy.crashes import describe_error
@@ -26,10 +25,7 @@ class Reports:
 
     @property
     def accepted_by(self) -> str | None:
-        try:
-            return getpass.getuser() if self.accept else None
-        except (KeyError, OSError):
-            return "--accept"  # A container's user may have no name.
+        return user_name() if self.accept else None
 
     def deliver(self, decide: Callable[[], Result], as_comparison: bool = False) -> NoReturn:
         try:

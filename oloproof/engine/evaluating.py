@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from oloproof.engine.running import RunOptions, run_suite
+from oloproof.engine.options import RunOptions
+from oloproof.engine.running import run_suite
 from oloproof.engine.stored import check_baseline
 from oloproof.gate.fit import require_applicable_rule
 from oloproof.model.result import Result

@@ -1,46 +1,29 @@
 """Run a suite against its system, storing each result as it arrives."""
 
-import asyncio
 import os
-import threading
 import uuid
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from importlib import import_module
 
 from msgspec.structs import asdict, replace
 
 from oloproof.engine.calling import Caller
-from oloproof.engine.early_stop import EarlyStop
 from oloproof.engine.grading import Grading
 from oloproof.engine.loop import run_to_end
+from oloproof.engine.options import RunOptions
+from oloproof.engine.progress import Progress
 from oloproof.engine.regrade import regrade, regrading_jobs
-from oloproof.engine.shards import Shard
-from oloproof.engine.workers import StopWorking, work_through
 from oloproof.evaluators.base import Tools
 from oloproof.gate.changes import suite_changes
-from oloproof.model.errors import RunInterruptedError
 from oloproof.model.locations import media_root
 from oloproof.model.observer import Observer
-from oloproof.model.run import LATENCY, Alignment, Run, RunStatus, new_run_id
+from oloproof.model.run import LATENCY, Alignment, Run, new_run_id
 from oloproof.store.store import Store, store_folder
 from oloproof.suite.suite import Suite
 from oloproof.systems.base import System, SystemContext
 from oloproof.systems.opening import open_system
 
 _PROCESS = uuid.uuid4().hex
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    baseline: Run | None = None
-    reuse: bool = False
-    whole: bool = False
-    """Ignore `early_stopping`, as a baseline must."""
-    shard: Shard | None = None
-    wait_s: float | None = None
-    observer: Observer = field(default_factory=Observer)
 
 
 def run_suite(suite: Suite, options: RunOptions) -> Run:
@@ -118,7 +101,7 @@ async def _run(suite: Suite, options: RunOptions) -> Run:
             grading.hits = grading.misses = 0
         caller = Caller(system, grading, store, suite.config.concurrency.system, options.reuse)
         with store.recording(plan):
-            return await _Progress(suite, options, plan, system, caller, store).run()
+            return await Progress(suite, options, plan, system, caller, store).run(_workers(suite))
 
 
 def _plan(suite: Suite, options: RunOptions, system: System) -> Run:
@@ -135,82 +118,3 @@ def _plan(suite: Suite, options: RunOptions, system: System) -> Run:
         shards=(shard.number,) if shard else (),
         shard_count=shard.total if shard else 0,
     )
-
-
-class _Progress:
-    """A run from its first call until it is closed in the store, however it ends."""
-
-    def __init__(
-        self,
-        suite: Suite,
-        options: RunOptions,
-        plan: Run,
-        system: System,
-        caller: Caller,
-        store: Store,
-    ) -> None:
-        self._suite, self._options, self._plan = suite, options, plan
-        self._system, self._caller, self._store = system, caller, store
-        self._records = list(plan.cases)
-        self._early = EarlyStop(plan, options.baseline) if plan.sequential else None
-        self._ending: RunStatus = "complete"
-
-    async def run(self) -> Run:
-        shard, observer = self._options.shard or Shard(1, 1), self._options.observer
-        order = self._early.order if self._early else shard.positions(len(self._records))
-        observer.started(len(order))
-        _preload_gate(self._plan)
-        try:
-            await work_through(order, self._complete, _workers(self._suite))
-        except BaseException as error:
-            self._close("interrupted")
-            if not isinstance(error, asyncio.CancelledError):
-                raise
-            done = sum(bool(record.attempts) for record in self._records)
-            raise RunInterruptedError(
-                f"Run {self._plan.id} was interrupted after {done:,} of {len(order):,} cases. "
-                "They are stored: run again with --reuse to call only the rest."
-            ) from None
-        finally:
-            observer.finished()
-        return self._close(self._ending)
-
-    async def _complete(self, position: int) -> None:
-        case, plan = self._suite.cases[position], self._plan
-        record = await self._caller.complete(case, plan.cases[position], plan.replicates)
-        if self._ending == "stopped_early":
-            return
-        self._records[position] = record
-        self._store.put_case(plan.id, position, record)
-        self._caller.save_soon()
-        self._options.observer.advanced()
-        if self._early and (prefix := self._early.settled_prefix(self._records)):
-            self._records, self._ending = prefix, "stopped_early"
-            raise StopWorking
-
-    def _close(self, status: RunStatus) -> Run:
-        counts = self._caller.counts
-        run = replace(
-            self._plan,
-            cases=tuple(self._records),
-            status=status,
-            system=self._system.info,
-            job=None if counts.execution_hits else self._plan.job,
-            outage=self._system.outage,
-            cache=counts,
-        )
-        self._store.close_run(run)
-        return run
-
-
-def _preload_gate(plan: Run) -> None:
-    """Import NumPy and SciPy while the system is answering, unless that would skew its timing."""
-
-    def load() -> None:
-        import_module("oloproof.gate.decide")
-        import_module("oloproof.stats.rate")
-
-    if all(metric.source != LATENCY for metric in plan.metrics):
-        threading.Thread(target=load).start()
-    else:
-        load()

@@ -3,7 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from oloproof.engine.running import RunOptions, run_suite
+from oloproof.engine.options import RunOptions
+from oloproof.engine.running import run_suite
 from oloproof.gate.decide import decide
 from oloproof.model.observer import Observer
 from oloproof.model.result import Difference, Result

@@ -68,18 +68,21 @@ def decide_stored(
     policies: PolicySources = (),
     accepted_by: str | None = None,
     observer: Observer | None = None,
-    planning: bool = False,
+    gating: bool = True,
 ) -> Result:
-    """Decide by `policies`, or the files beside the config, or the run's own policy."""
+    """Decide by `policies`, or the files beside the config, or the run's own policy.
+
+    A gate needs a rule to decide. A plan or a page, with `gating` off, does not.
+    """
     from oloproof.gate.decide import decide
 
     policy = _policy_for(run, config, policies)
-    if not policy.rules:
+    if gating and not policy.rules:
         raise ConfigError(
             f"There is no policy to decide by. Put release.yaml or compare.yaml beside {config}, "
             "or name one with --policy."
         )
-    if not planning:
+    if gating:
         require_applicable_rule(policy, baseline is not None)
     if baseline:
         check_baseline(baseline, run.project)

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from oloproof.evaluators.base import Evaluator, Grader, Tools
 from oloproof.media.errors import CorruptMediaError
-from oloproof.media.programs import require_extra
 from oloproof.model.evidence import PASSED, Sample, Verdict, failed
+from oloproof.model.extras import require_extra
 from oloproof.model.media import MediaItem, MediaKind
 from oloproof.model.settings import Lower
 
@@ -28,7 +28,7 @@ class MediaEvaluator(Evaluator):
     needs_media = True
 
     def measurer(self, tools: Tools) -> "Measurer":
-        require_extra()
+        require_extra("media")
         from oloproof.media.measuring import Measurer
 
         if "measurer" not in tools.shared:

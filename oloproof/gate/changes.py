@@ -20,6 +20,15 @@ def suite_changes(old: Outline, new: Outline) -> tuple[Change, ...]:
     return tuple(changes)
 
 
+def swapped_input_files(old: Outline, new: Outline) -> Iterator[Change]:
+    """Only runs show these: a suite does not say which files its system will read."""
+    by_id = {record.id: record for record in old.cases}
+    for after in new.cases:
+        before = by_id.get(after.id, after)
+        if before.input_digest == after.input_digest and not after.same_input(before):
+            yield Change("case", after.id, "edited", True, "input")
+
+
 def _cases(old: Outline, new: Outline) -> Iterator[Change]:
     remaining = {record.id: record for record in new.cases}
     for before in old.cases:

@@ -6,9 +6,10 @@ from collections.abc import Collection
 
 from oloproof.media.errors import CorruptMediaError
 from oloproof.media.frames import playable_format
-from oloproof.media.programs import require_extra, require_ffmpeg
+from oloproof.media.programs import require_ffmpeg
 from oloproof.media.reading import checked_path, read_media
 from oloproof.model.errors import MissingEvidenceError
+from oloproof.model.extras import require_extra
 from oloproof.model.media import HEAD_BYTES, MediaItem, format_of
 
 SPEECH_RATE = 16_000
@@ -22,7 +23,7 @@ def image_for_model(
 
     Models' servers ignore orientation and drop transparency, so those never fit.
     """
-    require_extra()
+    require_extra("media")
     from PIL import ExifTags, Image
 
     from oloproof.media.images import decode_image, flattened, opened_image

@@ -1,25 +1,15 @@
-"""The libraries and programs that media needs, and the commands that install them."""
+"""The programs that audio and video need."""
 
 import shutil
 import subprocess
 from functools import cache
-from importlib.util import find_spec
 
 from oloproof.model.errors import ConfigError
-
-_EXTRA = {"PIL": "pillow", "imagehash": "imagehash", "ffmpeg": "ffmpeg-python"}
-
-
-def require_extra() -> None:
-    if absent := [package for module, package in _EXTRA.items() if not find_spec(module)]:
-        raise ConfigError(
-            "Reading media needs the `media` extra, which is not installed. "
-            f"Install it with `pip install {' '.join(absent)}`."
-        )
+from oloproof.model.extras import require_extra
 
 
 def require_ffmpeg() -> None:
-    require_extra()
+    require_extra("media")
     if not (shutil.which("ffmpeg") and shutil.which("ffprobe")):
         raise ConfigError(
             "Reading audio and video needs ffmpeg and ffprobe, which are not on PATH. Install "

@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import get_args
 
-from oloproof.media.errors import CorruptMediaError, MediaChangedError
+from oloproof.media.errors import MediaChangedError
 from oloproof.media.headers import header_facts
 from oloproof.model.errors import MissingEvidenceError
-from oloproof.model.locations import media_root, path_of, uri_of
+from oloproof.model.locations import path_of, uri_of
 from oloproof.model.media import (
     HEAD_BYTES,
     UNKNOWN_TYPE,
@@ -25,9 +25,6 @@ from oloproof.model.media import (
     format_named,
     format_of,
 )
-
-__all__ = ["CorruptMediaError", "MediaChangedError", "media_root"]
-__all__ += ["checked_path", "confirm", "media_file", "read_media"]
 
 _CLOCK_TICK_NS = 50_000_000
 _MAX_REMEMBERED = 100_000

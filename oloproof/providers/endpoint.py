@@ -12,11 +12,11 @@ from oloproof.model.errors import ConfigError, MissingEvidenceError, OloproofErr
 from oloproof.model.evidence import Failure
 from oloproof.model.files import MB
 from oloproof.model.values import lookup, parse_json
+from oloproof.model.variables import VARIABLE, required_variable
 from oloproof.net.client import Client, ConnectionFailedError, Reply, worth_retrying
 from oloproof.privacy import secrets
 
 _STREAK_TO_GIVE_UP = 12
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SPENT = re.compile(
     r"insufficient_quota|billing_(not_active|error)|credit.balance|(spend|usage)_limit"
     r"|specified (workspace )?API usage limits"
@@ -42,11 +42,11 @@ class Home(NamedTuple):
 
 def resolve_url(base_url: str | None, home: Home | None, peer: str) -> httpx.URL:
     def value_of(match: re.Match[str]) -> str:
-        return _required(match[1], f"The `base_url` of the {peer} needs it")
+        return required_variable(match[1], f"The `base_url` of the {peer} needs it")
 
     text = base_url or (os.environ.get(home.url_variable) or home.url if home else "")
     try:
-        url = httpx.URL(_VARIABLE.sub(value_of, text).strip())
+        url = httpx.URL(VARIABLE.sub(value_of, text).strip())
     except httpx.InvalidURL:
         url = httpx.URL()
     if url.scheme not in ("http", "https") or not url.host or url.userinfo:
@@ -63,19 +63,11 @@ def resolve_url(base_url: str | None, home: Home | None, peer: str) -> httpx.URL
 def read_key(variable: str | None, peer: str) -> str | None:
     if variable is None:
         return None
-    key = _required(variable, f"The {peer} needs its API key there")
+    key = required_variable(variable, f"The {peer} needs its API key there")
     secrets.register(key)
     if not (key.isascii() and key.isprintable()):
         raise ConfigError(f"{variable} holds characters that no API key has. Copy the key again.")
     return key
-
-
-def _required(variable: str, why: str) -> str:
-    if value := os.environ.get(variable, "").strip():
-        return value
-    raise ConfigError(
-        f"{variable} is not set. {why}. Export it, or in CI pass it to the step under `env`."
-    )
 
 
 class Endpoint:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from oloproof.engine.evaluating import run_and_decide
-from oloproof.engine.running import RunOptions
+from oloproof.engine.options import RunOptions
 from oloproof.engine.stored import decide_stored, find_run, save_run
 from oloproof.model.observer import Observer
 from oloproof.model.result import Result

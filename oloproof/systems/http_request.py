@@ -12,12 +12,12 @@ import msgspec
 from oloproof.model.errors import ConfigError
 from oloproof.model.evidence import Case
 from oloproof.model.values import as_text, digest
+from oloproof.model.variables import VARIABLE, required_variable
 from oloproof.privacy import secrets
 from oloproof.systems.http_form import encode_uploads
 from oloproof.systems.settings import HttpSettings
 from oloproof.systems.template import fill, fill_text, placeholders
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _MIN_OPAQUE_LENGTH = 8
 """From this length any substituted value is taken for a secret, whatever its name."""
@@ -30,7 +30,7 @@ def redirect_url(suite_url: str, override: str) -> str:
         return override.strip()
     if suite_url.startswith("${"):
         # The variable stands for the origin being replaced, so it need not be set.
-        variable = _VARIABLE.match(suite_url)
+        variable = VARIABLE.match(suite_url)
         assert variable
         suite_url = os.environ.get(variable[1], "http://origin") + suite_url[variable.end() :]
     suite = urlsplit(suite_url)
@@ -40,12 +40,7 @@ def redirect_url(suite_url: str, override: str) -> str:
 
 def _expand(text: str, where: str, key: str = "") -> str:
     def value_of(match: re.Match[str]) -> str:
-        value = os.environ.get(match[1], "").strip()
-        if not value:
-            raise ConfigError(
-                f"system.http.{where} uses ${{{match[1]}}}, which is unset or empty. Set it in "
-                "the environment; in a workflow, under the step's `env:`."
-            )
+        value = required_variable(match[1], f"system.http.{where} uses {match[0]}")
         is_origin = where == "url" and (
             match.start() == 0 or "/" not in text[: match.start()].partition("://")[2]
         )
@@ -54,7 +49,7 @@ def _expand(text: str, where: str, key: str = "") -> str:
             secrets.register(value)
         return value
 
-    expanded = _VARIABLE.sub(value_of, text)
+    expanded = VARIABLE.sub(value_of, text)
     if secrets.sounds_secret(key) and not any(placeholders(expanded)):
         secrets.register(expanded.rpartition(" ")[2])
     return expanded

@@ -42,7 +42,7 @@ def source_digest(target: str, files: "ProjectFiles") -> str:
     Comments, layout and unrelated functions in the same module do not count.
     """
     module, _, name = target.partition(":")
-    sources: dict[str, list[str]] = {}
+    sources: dict[str, list[Any]] = {}
     pending: list[tuple[str, str | None]] = [(module, name.partition(".")[0])]
     seen = set(pending)
     while pending:
@@ -55,11 +55,21 @@ def source_digest(target: str, files: "ProjectFiles") -> str:
         except (SyntaxError, ValueError):
             continue  # Importing it will report this, with the place.
         statements, names = _reachable(tree.body, wanted)
-        sources[f"{module}:{wanted}"] = [ast.unparse(s) for s in statements if not _is_import(s)]
+        sources[f"{module}:{wanted}"] = [_shape(s) for s in statements if not _is_import(s)]
         found = set(_imports(statements, names, list(path.parent.parts))) - seen
         seen |= found
         pending += found
     return digest(sources)
+
+
+def _shape(node: Any) -> Any:
+    """The same in every Python version, which neither `ast.dump` nor `ast.unparse` is."""
+    if isinstance(node, list):
+        return [_shape(child) for child in node]
+    if not isinstance(node, ast.AST):
+        return ascii(node)
+    fields = {name: _shape(v) for name, v in ast.iter_fields(node) if v is not None and v != []}
+    return [type(node).__name__, fields]
 
 
 def _find(module: str, files: "ProjectFiles") -> PurePosixPath | None:

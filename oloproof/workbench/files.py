@@ -5,9 +5,11 @@ from pathlib import Path
 from starlette.requests import Request
 from starlette.responses import FileResponse, PlainTextResponse, Response
 
-from oloproof.media.reading import MediaChangedError, checked_path, media_root
+from oloproof.media.errors import MediaChangedError
+from oloproof.media.reading import checked_path
 from oloproof.model.errors import MissingEvidenceError
 from oloproof.model.evidence import CaseRecord
+from oloproof.model.locations import media_root
 from oloproof.model.media import FORMATS, UNKNOWN_TYPE, MediaItem
 
 MEDIA_PATH = "/runs/{run}/cases/{position:int}/media/{attempt:int}/{index:int}"

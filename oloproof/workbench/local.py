@@ -1,6 +1,5 @@
 """The workbench: one person, on the machine that holds the runs and their files."""
 
-import getpass
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
-from oloproof.console import show, tell
+from oloproof.console import show, tell, user_name
 from oloproof.engine import labels
 from oloproof.model.labels import Draw, Label
 from oloproof.model.media import MediaItem
@@ -70,7 +69,7 @@ class Workbench(Site):
 
 def serve_workbench(config: Path, run_files: Sequence[Path], port: int, by: str | None) -> None:
     with Listener("127.0.0.1", port) as listener, project_library(config, run_files) as library:
-        site = Workbench(library, config, excerpt(by or _user(), 100))
+        site = Workbench(library, config, excerpt(by or user_name(), 100))
         for newest in library.run_ids()[:1]:
             library.prepare(newest)
         own_routes = [
@@ -81,10 +80,3 @@ def serve_workbench(config: Path, run_files: Sequence[Path], port: int, by: str 
         show(f"The workbench is at {listener.url}")
         tell("Ctrl-C stops it.")
         listener.serve(app)
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "workbench"  # A container's user may have no name.

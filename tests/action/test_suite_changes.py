@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.media import image_bytes
 from tests.support.project import ANSWER_IS_RIGHT, NO_FAILURES, NONE_BREAK, numbered_cases
 
 
@@ -102,6 +103,23 @@ def test_a_dataset_that_no_commit_holds_is_compared_with_the_baselines(repo, pro
     assert run(repo.branch_event("push"), 10).code == 0
     repo.commit()
     assert changes(run(repo.propose(), 9)) == [("case", "c9", "removed", True)]
+
+
+def test_swapping_an_input_file_under_the_same_name_needs_review(repo, project):
+    source = """
+        from oloproof import current_case, media_file
+        def answer(case):
+            current_case().media(media_file(f"{case['n']}.png", role="input"))
+            return {"answer": case["n"]}
+    """
+    project.write("app.py", source)
+    project.suite(count=2, rules=[NONE_BREAK], system={"callable": "app:answer"})
+    for name in ("0.png", "1.png"):
+        project.write(name, image_bytes(0))
+    repo.push()
+    repo.commit()
+    project.write("1.png", image_bytes(1))
+    assert changes(repo.pull_request()) == [("case", "c1", "edited", True)]
 
 
 def test_a_huge_pull_request_and_a_large_dataset_are_still_compared(repo, project, suite):

@@ -28,4 +28,4 @@ def test_the_example_runs(tmp_path, source):
         assert "Gate: ALLOW" in run(oloproof, "run", "--url", url, cwd=tmp_path)
     run(oloproof, "report", "latest", "--out", "report.html", cwd=tmp_path)
     bare = subprocess.run([oloproof, "workbench"], cwd=tmp_path, capture_output=True, text=True)
-    assert (bare.returncode, "[workbench]" in bare.stderr) == (2, True)
+    assert (bare.returncode, "`workbench` extra" in bare.stderr) == (2, True)

@@ -4,21 +4,20 @@ from typing import Any
 import click
 
 from oloproof.cli import options
-from oloproof.cli.commands.workspace import address, listening
 
 
 @click.command("collect")
 @click.argument("run_files", metavar="[RUN_FILE]...", nargs=-1, type=options.FILE)
-@address
+@options.workspace
 @options.config
-@listening(8440)
+@options.listening(8440)
 def command(
     run_files: tuple[Path, ...], workspace: str, config: Path, url: str | None, **where: Any
 ) -> None:
     """Serve case content and media straight to the browsers of a workspace's viewers."""
-    from oloproof.workbench.extra import require_extra
+    from oloproof.model.extras import require_extra
 
-    require_extra()
+    require_extra("workbench")
     from oloproof.workbench.hosted.collector import serve_collector
     from oloproof.workbench.serving import Listener
 

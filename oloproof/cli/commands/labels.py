@@ -1,16 +1,9 @@
-import getpass
 from pathlib import Path
 
 import click
 
 from oloproof.cli import options
-
-
-def _user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "unknown"
+from oloproof.console import user_name
 
 
 @click.group("labels")
@@ -56,7 +49,7 @@ def export(run: str, criterion: str, sample: int, out: Path, config: Path) -> No
 
 @command.command("import")
 @click.argument("file", type=options.FILE)
-@click.option("--by", metavar="NAME", default=_user_name, help="Who labelled it. Default: you.")
+@click.option("--by", metavar="NAME", default=user_name, help="Who labelled it. Default: you.")
 @options.config
 def import_(file: Path, by: str, config: Path) -> None:
     """Take back a sheet from `labels export`, as a spreadsheet saved it."""

@@ -21,5 +21,5 @@ def command(run: str, config: Path, policies: tuple[Path, ...], baseline: str | 
     from oloproof.report.sizing import plan_text
 
     old = None if baseline is None else find_run(baseline, config)
-    result = decide_stored(find_run(run, config), old, config, policies, planning=True)
-    show(plan_text(plan_rules(result), result))
+    result = decide_stored(find_run(run, config), old, config, policies, gating=False)
+    show(plan_text(plan_rules(result), result) or "There is no policy, so nothing to settle.")

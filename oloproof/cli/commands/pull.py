@@ -3,11 +3,10 @@ from pathlib import Path
 import click
 
 from oloproof.cli import options
-from oloproof.cli.commands.workspace import address
 
 
 @click.command("pull")
-@address
+@options.workspace
 @options.config
 def command(workspace: str, config: Path) -> None:
     """Bring the labels made in a workspace into this project."""

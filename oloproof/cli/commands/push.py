@@ -3,12 +3,11 @@ from pathlib import Path
 import click
 
 from oloproof.cli import options
-from oloproof.cli.commands.workspace import address
 
 
 @click.command("push")
 @click.argument("run")
-@address
+@options.workspace
 @options.config
 def command(run: str, workspace: str, config: Path) -> None:
     """Send a run to a workspace, within `egress`. Media bytes are never sent.

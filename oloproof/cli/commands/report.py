@@ -19,15 +19,14 @@ def command(
     RUN is a run id, a unique prefix, `latest`, or a run file.
     """
     from oloproof.console import TerminalObserver, show
-    from oloproof.engine.stored import find_run
+    from oloproof.engine.stored import decide_stored, find_run
     from oloproof.privacy.content import PRIVATE_REPOSITORY_EGRESS, egress_of, restrict_result
     from oloproof.report.html import report_html
     from oloproof.report.inert import plain
     from oloproof.store.run_file import write_file
-    from oloproof.workbench.deciding import decide_for_report
 
     new, old = find_run(run, config), None if baseline is None else find_run(baseline, config)
-    result = decide_for_report(new, old, config, policies, TerminalObserver())
+    result = decide_stored(new, old, config, policies, observer=TerminalObserver(), gating=False)
     result = restrict_result(result, egress_of(new, PRIVATE_REPOSITORY_EGRESS))
     write_file(out, report_html(result).encode())
     show(plain(f"Wrote {out} (gate: {result.gate})."))

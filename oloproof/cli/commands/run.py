@@ -40,7 +40,8 @@ def command(
     from oloproof.cli.reports import Reports
     from oloproof.console import TerminalObserver
     from oloproof.engine.evaluating import run_and_decide, run_live_baseline
-    from oloproof.engine.running import RunOptions, run_suite
+    from oloproof.engine.options import RunOptions
+    from oloproof.engine.running import run_suite
     from oloproof.engine.shards import Shard
     from oloproof.engine.stored import find_run, save_run
     from oloproof.suite.suite import load_suite

@@ -4,19 +4,17 @@ import click
 
 from oloproof.cli import options
 
-PORT = click.IntRange(0, 65535)
-
 
 @click.command("workbench")
 @click.argument("run_files", metavar="[RUN_FILE]...", nargs=-1, type=options.FILE)
 @options.config
-@click.option("--port", type=PORT, default=8420, show_default=True, help="0 takes a free one.")
+@click.option("--port", type=options.PORT, default=8420, show_default=True, help="0: any free one.")
 @click.option("--by", metavar="NAME", help="Who is labelling. Default: your user name.")
 def command(run_files: tuple[Path, ...], config: Path, port: int, by: str | None) -> None:
     """Browse runs, cases and media, and label outputs, on this machine only."""
-    from oloproof.workbench.extra import require_extra
+    from oloproof.model.extras import require_extra
 
-    require_extra()
+    require_extra("workbench")
     from oloproof.workbench.local import serve_workbench
 
     serve_workbench(config, run_files, port, by)

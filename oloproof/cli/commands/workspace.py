@@ -1,20 +1,10 @@
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from oloproof.cli import options
-from oloproof.cli.commands.workbench import PORT
 
-address = click.option(
-    "--workspace",
-    metavar="URL",
-    required=True,
-    envvar="OLOPROOF_WORKSPACE",
-    show_envvar=True,
-    help="The workspace's address. Your token is read from OLOPROOF_TOKEN.",
-)
 data = click.option(
     "--data",
     type=click.Path(file_okay=False, path_type=Path),
@@ -24,25 +14,6 @@ data = click.option(
 )
 
 
-def listening(port: int) -> Callable[[options.Command], options.Command]:
-    """`--url`, and the options that `Listener` takes."""
-
-    def decorate(command: options.Command) -> options.Command:
-        for option in (
-            click.option("--key", type=options.FILE, help="The certificate's private key."),
-            click.option("--cert", "certificate", type=options.FILE, help="Serve HTTPS with it."),
-            click.option("--url", help="The address that browsers use, if it is another."),
-            click.option(
-                "--port", type=PORT, default=port, show_default=True, help="To listen on."
-            ),
-            click.option("--host", default="127.0.0.1", show_default=True, help="To listen on."),
-        ):
-            command = option(command)
-        return command
-
-    return decorate
-
-
 @click.group("workspace")
 def command() -> None:
     """Host the workbench for a team, and manage who may use it."""
@@ -50,12 +21,12 @@ def command() -> None:
 
 @command.command()
 @data
-@listening(8430)
+@options.listening(8430)
 def serve(data: Path, url: str | None, **where: Any) -> None:
     """Serve the runs that are pushed here."""
-    from oloproof.workbench.extra import require_extra
+    from oloproof.model.extras import require_extra
 
-    require_extra()
+    require_extra("workbench")
     from oloproof.workbench.hosted.workspace import serve_workspace
     from oloproof.workbench.serving import Listener
 
