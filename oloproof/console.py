@@ -10,6 +10,7 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
+from oloproof.model.imports import skip_unused_imports
 from oloproof.model.observer import Observer
 from oloproof.report.inert import plain_lines
 
@@ -20,10 +21,11 @@ _LOG_EVERY_S = 15
 
 
 def take_over_process() -> None:
-    """Print UTF-8 in any locale, treat SIGTERM as Ctrl-C, and collect garbage less often."""
+    """Print UTF-8 in any locale, treat SIGTERM as Ctrl-C, and start quickly."""
     # A run makes many objects and few cycles, and at exit nothing needs collecting.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    skip_unused_imports()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

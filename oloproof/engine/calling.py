@@ -20,6 +20,8 @@ from oloproof.privacy.content import scrub_case, scrub_execution
 from oloproof.store.store import Store
 from oloproof.systems.base import System
 
+_SAVE_WITHIN_S = 0.02
+
 
 class Caller:
     def __init__(
@@ -28,7 +30,8 @@ class Caller:
         self._system, self._grading, self._store, self._reuse = system, grading, store, reuse
         self._slots = asyncio.Semaphore(in_flight)
         self._hits = self._misses = self._reusable = 0
-        self._flush_pending = False
+        self._in_flight, self._unsaved = in_flight, 0
+        self._timer: asyncio.TimerHandle | None = None
         self._files = RecordedFiles()
 
     @property
@@ -47,15 +50,19 @@ class Caller:
             attempts = [task.result() for task in tasks]
         return replace(record, case=scrub_case(case_without_media(case)), attempts=tuple(attempts))
 
-    def save_soon(self) -> None:
-        """One commit serves every result that arrives in the same turn of the loop."""
-        if not self._flush_pending:
-            self._flush_pending = True
-            asyncio.get_running_loop().call_soon(self._flush)
+    def save_soon(self, answers: int = 0) -> None:
+        """Answers that arrive together share a commit, but never more than were in flight."""
+        self._unsaved += answers
+        if self._unsaved >= self._in_flight:
+            self._flush()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_SAVE_WITHIN_S, self._flush)
 
     def _flush(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._unsaved = None, 0
         self._store.flush()
-        self._flush_pending = False
 
     async def _attempt(self, case: Case, record: CaseRecord, replicate: int) -> Attempt:
         # The id is in the key so that cases with equal inputs never borrow each other's answer.
@@ -68,7 +75,7 @@ class Caller:
             received = await self._call(case, replicate)
             stored = without_media_bytes(scrub_execution(received))
             self._store.put_execution(key, stored)
-            self.save_soon()
+            self.save_soon(answers=1)
         if received.failure:
             return Attempt(stored)
         try:

@@ -1,8 +1,6 @@
 """Take a planned run through its cases."""
 
 import asyncio
-import threading
-from importlib import import_module
 
 from msgspec.structs import replace
 
@@ -12,7 +10,7 @@ from oloproof.engine.options import RunOptions
 from oloproof.engine.shards import Shard
 from oloproof.engine.workers import StopWorking, work_through
 from oloproof.model.errors import RunInterruptedError
-from oloproof.model.run import LATENCY, Run, RunStatus
+from oloproof.model.run import Run, RunStatus
 from oloproof.store.store import Store
 from oloproof.suite.suite import Suite
 from oloproof.systems.base import System
@@ -40,7 +38,6 @@ class Progress:
         shard, observer = self._options.shard or Shard(1, 1), self._options.observer
         order = self._early.order if self._early else shard.positions(len(self._records))
         observer.started(len(order))
-        _preload_gate(self._plan)
         try:
             await work_through(order, self._complete, workers)
         except BaseException as error:
@@ -82,16 +79,3 @@ class Progress:
         )
         self._store.close_run(run)
         return run
-
-
-def _preload_gate(plan: Run) -> None:
-    """Import NumPy and SciPy while the system is answering, unless that would skew its timing."""
-
-    def load() -> None:
-        import_module("oloproof.gate.decide")
-        import_module("oloproof.stats.rate")
-
-    if all(metric.source != LATENCY for metric in plan.metrics):
-        threading.Thread(target=load).start()
-    else:
-        load()

@@ -1,5 +1,6 @@
 """Run a suite against its system, storing each result as it arrives."""
 
+import asyncio
 import os
 import uuid
 from contextlib import AsyncExitStack
@@ -15,6 +16,7 @@ from oloproof.engine.progress import Progress
 from oloproof.engine.regrade import regrade, regrading_jobs
 from oloproof.evaluators.base import Tools
 from oloproof.gate.changes import suite_changes
+from oloproof.model.imports import preload
 from oloproof.model.locations import media_root
 from oloproof.model.observer import Observer
 from oloproof.model.run import LATENCY, Alignment, Run, new_run_id
@@ -52,7 +54,8 @@ def aligned(run: Run, baseline: Run, suite: Suite, observer: Observer) -> Run:
 
 def _workers(suite: Suite) -> int:
     """More than the system's own limit, so that slow grading does not leave it idle."""
-    return suite.config.concurrency.system + suite.config.concurrency.judge
+    limits = suite.config.concurrency
+    return limits.system + max(e.backlog(limits.judge) for e in suite.evaluators)
 
 
 async def _start_grading(
@@ -79,6 +82,7 @@ def require_media_source(suite: Suite) -> None:
 
 async def _run(suite: Suite, options: RunOptions) -> Run:
     require_media_source(suite)
+    gate_loaded = preload("oloproof.gate.decide", "oloproof.stats.rate")
     async with AsyncExitStack() as cleanup:
         store = cleanup.enter_context(Store(store_folder(suite.files.root)))
         grading = await _start_grading(suite, options, store, cleanup)
@@ -100,6 +104,8 @@ async def _run(suite: Suite, options: RunOptions) -> Run:
             plan = replace(plan, alignment=Alignment(baseline.id, regraded))
             grading.hits = grading.misses = 0
         caller = Caller(system, grading, store, suite.config.concurrency.system, options.reuse)
+        if any(metric.source == LATENCY for metric in plan.metrics):
+            await asyncio.wrap_future(gate_loaded)  # It would slow the first calls down.
         with store.recording(plan):
             return await Progress(suite, options, plan, system, caller, store).run(_workers(suite))
 

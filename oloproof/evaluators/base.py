@@ -70,6 +70,10 @@ class Evaluator(Settings):
         """False lets it grade a baseline again after that baseline's files are gone."""
         return True
 
+    def backlog(self, judge_concurrency: int) -> int:
+        """How many answers may wait on this evaluator while the system goes on."""
+        return judge_concurrency
+
     def check_cases(self, cases: Sequence[Case], files: ProjectFiles) -> None:
         """Raise SettingError if this evaluator cannot work on the dataset."""
 
@@ -85,6 +89,9 @@ class FieldEvaluator(Evaluator):
     def may_read_media(self) -> bool:
         # A checker sees only its field; a grader of the subclass's own may do anything.
         return type(self).start is not FieldEvaluator.start
+
+    def backlog(self, judge_concurrency: int) -> int:
+        return judge_concurrency if self.may_read_media() else 0
 
     def checker(self, files: ProjectFiles) -> Callable[[Any, Sample], Verdict]:
         raise NotImplementedError

@@ -27,6 +27,9 @@ class MediaEvaluator(Evaluator):
 
     needs_media = True
 
+    def backlog(self, judge_concurrency: int) -> int:
+        return 128  # Enough to keep every core decoding; a case that waits holds no bytes.
+
     def measurer(self, tools: Tools) -> "Measurer":
         require_extra("media")
         from oloproof.media.measuring import Measurer

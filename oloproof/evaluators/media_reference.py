@@ -1,8 +1,7 @@
 """What the two `*_matches_reference` evaluators share: finding and reading the reference."""
 
-import threading
+import asyncio
 from collections.abc import Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
@@ -13,6 +12,7 @@ from oloproof.media.errors import CorruptMediaError
 from oloproof.model.errors import ConfigError
 from oloproof.model.evidence import Case, Sample
 from oloproof.model.files import ProjectFiles
+from oloproof.model.imports import preload
 from oloproof.model.media import HEAD_BYTES, MediaItem, MediaKind, format_of
 from oloproof.model.settings import SettingError
 from oloproof.model.values import ABSENT, lookup
@@ -90,10 +90,11 @@ class MatchesReference(MediaEvaluator):
     async def start(self, tools: Tools) -> Grader:
         measurer = self.measurer(tools)
         # The hash would import this on first use, while every other case waited.
-        threading.Thread(target=import_module, args=("scipy.fftpack",)).start()
+        hash_loaded = asyncio.wrap_future(preload("imagehash", "scipy.fftpack"))
 
         async def faults(sample: Sample, _: MediaItem, found: "Measurement") -> list[str]:
             name = _path(self._named_by(sample.expected))
+            await asyncio.shield(hash_loaded)
             try:
                 reference = await measurer.measure_reference(tools.files.path(name))
                 if reference.kind != self.kind:

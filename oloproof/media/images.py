@@ -79,7 +79,7 @@ def _require_ending(data: bytes, found: Format) -> None:
     """Pillow forgives a lost ending, and any cut once some code sets LOAD_TRUNCATED_IMAGES."""
     file = io.BytesIO(data)
     with opened_image(file, found) as image:
-        if found.name == "jpeg" and data.find(b"\xff\xd9", file.tell()) < 0:
+        if found.name == "jpeg" and data.rfind(b"\xff\xd9", file.tell()) < 0:
             raise CorruptMediaError(CUT_SHORT)
         if found.name == "gif" and not data.rstrip(b"\0\r\n").endswith(b"\0;"):
             raise CorruptMediaError(CUT_SHORT)

@@ -2,7 +2,6 @@
 
 from functools import cached_property
 
-import numpy as np
 from PIL import Image
 
 from oloproof.media.images import flattened, is_flat
@@ -24,8 +23,8 @@ class Look:
         return int(str(phash(self._small)), 16)
 
     @cached_property
-    def _colours(self) -> np.typing.NDArray[np.int16]:
-        return np.asarray(self._small.reduce(SIDE // _COLOUR_GRID), np.int16)
+    def _colours(self) -> bytes:
+        return self._small.reduce(SIDE // _COLOUR_GRID).tobytes()
 
     def unlike(self, reference: "Look", max_distance: int, max_colour: int | None) -> str | None:
         """How it differs, as the end of a sentence, if it does by more than the limits."""
@@ -39,7 +38,8 @@ class Look:
             return f"is {bits} bits from the reference, above max_distance {max_distance}"
         if max_colour is None:
             return None
-        if (levels := int(np.abs(self._colours - reference._colours).max())) <= max_colour:
+        cells = zip(self._colours, reference._colours, strict=True)
+        if (levels := max(abs(ours - theirs) for ours, theirs in cells)) <= max_colour:
             return None
         limit = "the limit for blanks," if flat else "max_colour_distance"
         return f"differs from the reference in colour by {levels}, above {limit} {max_colour}"

@@ -8,17 +8,19 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from oloproof.media.containers import CUT_SHORT, wav_duration
 from oloproof.media.errors import CorruptMediaError
 from oloproof.media.frames import playable_format
 from oloproof.media.images import decode_image
 from oloproof.media.looks import SIDE, Look
-from oloproof.media.playing import Picture, Sound, listen, watch
 from oloproof.media.reading import checked_path, read_media
-from oloproof.media.tracks import probe
 from oloproof.model.files import MB
 from oloproof.model.media import HEAD_BYTES, Format, MediaItem, MediaKind, format_of
+
+if TYPE_CHECKING:
+    from oloproof.media.playing import Picture, Sound
 
 MAX_IMAGE_BYTES = 256 * MB
 _REMEMBERED = 256
@@ -32,8 +34,8 @@ class Measurement:
     height: int | None = None
     duration_s: float | None = None
     look: Look | None = None
-    picture: Picture | None = None
-    sound: Sound | None = None
+    picture: "Picture | None" = None
+    sound: "Sound | None" = None
 
 
 class Measurer:
@@ -87,6 +89,10 @@ class Measurer:
         return self._play(path, found)
 
     def _play(self, path: Path, found: Format) -> Measurement:
+        # Here, so that decoding images need not wait for NumPy.
+        from oloproof.media.playing import listen, watch
+        from oloproof.media.tracks import probe
+
         tracks = probe(path, found)
         sound = listen(path, found, *tracks.sound, self._abandoned) if tracks.sound else None
         sound = sound if sound and sound.duration_s else None

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -58,6 +59,8 @@ class Store:
 
     def flush(self) -> None:
         queued, self._queued = self._queued, []
+        if not queued:
+            return
         self._database.commit()  # Ends the caches' read, which another writer may have outdated.
         with self._database:
             for statement, values in queued:
@@ -185,8 +188,16 @@ class Store:
     def _lock(self, run_id: str) -> FileLock:
         return FileLock(self._folder / f"{run_id}.lock")
 
+    @cached_property
+    def _has_caches(self) -> bool:
+        """In CI the store starts empty, and a run need not look for what it wrote itself."""
+        query = "SELECT 1 FROM executions UNION ALL SELECT 1 FROM judgments LIMIT 1"
+        return self._database.execute(query).fetchone() is not None
+
     def _cached(self, query: str, key: str) -> Any:
         """Lookups between two flushes share one transaction, and so one round of file locks."""
+        if not self._has_caches:
+            return None
         if not self._database.in_transaction:
             self._database.execute("BEGIN")
         return self._one(query, key)
