@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import IO, Any
 
-from PIL import ExifTags, Image, ImageOps, ImageSequence
+from PIL import ExifTags, Image, ImageFile, ImageOps, ImageSequence
 
 from oloproof.media.containers import CUT_SHORT
 from oloproof.media.errors import CorruptMediaError
@@ -18,7 +18,7 @@ _TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels, the most that is decoded"
 
 
 @contextmanager
-def opened_image(file: IO[bytes], found: Format) -> Iterator[Image.Image]:
+def opened_image(file: IO[bytes], found: Format) -> Iterator[ImageFile.ImageFile]:
     try:
         image = Image.open(file, formats=[found.name.upper()])
         if image.width * image.height > MAX_PIXELS:
@@ -48,6 +48,7 @@ def decode_image(data: bytes, found: Format, side: int) -> tuple[Image.Image, tu
     with opened_image(io.BytesIO(data), found) as image:
         size = displayed_size(image)
         image.draft(None, (side, side))
+        image.decodermaxblock = len(data)  # In one go, since each piece waits for the GIL.
         first = ImageOps.exif_transpose(image)
         # The further pictures of a JPEG are previews and gain maps.
         later = ImageSequence.Iterator(image) if found.name != "jpeg" else ()
