@@ -14,7 +14,9 @@ _SAME_SHADE = 8
 
 class Look:
     def __init__(self, picture: Image.Image) -> None:
-        self._small = flattened(picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS, reducing_gap=2))
+        self._small = flattened(
+            picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS, reducing_gap=2)
+        )
 
     @cached_property
     def _hash(self) -> int:

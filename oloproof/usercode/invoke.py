@@ -1,13 +1,10 @@
 """Call a user's function in this process and turn whatever happens into an `Answer`."""
 
 import asyncio
-import contextvars
 import inspect
 import json
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 import msgspec
@@ -18,6 +15,7 @@ from oloproof.model.media import MediaItem
 from oloproof.model.record import Record
 from oloproof.model.values import MAX_NESTING, nested_too_deeply
 from oloproof.usercode.declarations import CurrentCase, current
+from oloproof.usercode.threads import in_thread
 
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
 
@@ -63,7 +61,7 @@ async def _answer(function: Callable[..., Any], question: Question) -> Answer:
         if inspect.iscoroutinefunction(function):
             value = function(argument)
         else:
-            value, error = await asyncio.wrap_future(_in_thread(function, argument))
+            value, error = await in_thread(function, argument)
             if error:
                 raise error
         if inspect.isawaitable(value):
@@ -78,23 +76,6 @@ async def _answer(function: Callable[..., Any], question: Question) -> Answer:
     except BaseException as error:  # SystemExit too: user code must not end the gate.
         detail = str(error)[:100_000].encode(errors="backslashreplace").decode()
         return Answer(failure=Failure(type(error).__name__, detail=detail))
-
-
-def _in_thread(
-    function: Callable[..., Any], argument: Any
-) -> Future[tuple[Any, BaseException | None]]:
-    """A daemon thread, because an executor would wait at exit for a call that hangs."""
-    future: Future[tuple[Any, BaseException | None]] = Future()
-    future.set_running_or_notify_cancel()
-
-    def call() -> None:
-        try:
-            future.set_result((function(argument), None))
-        except BaseException as error:
-            future.set_result((None, error))
-
-    threading.Thread(target=contextvars.copy_context().run, args=(call,), daemon=True).start()
-    return future
 
 
 def _plain(value: Any) -> Any:
