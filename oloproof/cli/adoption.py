@@ -2,56 +2,79 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
+from jinja2 import Template
 
-from oloproof.cli.scaffold import EXAMPLES, write_new
+from oloproof.cli.scaffold import EXAMPLES, require_free, write_new
 from oloproof.console import TerminalObserver, show, tell
 from oloproof.engine.starter import run_twice, starter_rules
+from oloproof.gate.kinds import compares
 from oloproof.model.errors import ConfigError
 from oloproof.model.result import Result
 from oloproof.model.variables import VARIABLE
 from oloproof.report.inert import plain_lines
+from oloproof.suite.policy import load_policy
 from oloproof.suite.suite import Suite, load_suite
+
+_NEXT = (
+    "Fill in the workflow's lines marked EDIT, and commit. To try it here: "
+    "`oloproof run --out main.json`, then `oloproof run --baseline main.json`."
+)
 
 
 def set_up_github(config: Path, url: str | None, measure: bool) -> None:
     suite = load_suite(config).aimed_at(url)
     folder = config.resolve().parent
-    root = next(
-        (parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder
-    )
-    inputs = {} if root == folder else {"config": (folder / config.name).relative_to(root)}
+    root = next((up for up in (folder, *folder.parents) if (up / ".git").exists()), folder)
+    suffix = "" if root == folder else "-" + re.sub(r"[^\w-]+", "-", suite.config.project)
+    workflow = root / f".github/workflows/oloproof{suffix}.yml"
+    require_free([workflow])
     if measure:
         tell("Running the suite twice, to see how much the system varies.")
     itself = run_twice(suite, TerminalObserver()) if measure else None
+
+    kept, remarks = _policies_that_pass(suite, itself)
+    by_default = kept == list(suite.outline.policy.files)
     files: dict[Path, bytes] = {}
-    if itself and itself.gate in ("ALLOW", "WARN") and any(itself.decisions):
-        remarks = ["The system passes your policy against itself, so the workflow uses it."]
-    else:
-        # Beside a policy of the user's own, the starter must not become a default one.
-        policy = folder / ("starter.yaml" if suite.outline.policy.rules else "compare.yaml")
-        files[policy], remarks = _starter(suite, itself, policy.name)
-        if suite.outline.policy.rules:
-            inputs["policy"] = policy.relative_to(root)
-            remarks.append(
-                f"The workflow uses {policy.name} instead of your policy, which the system was "
-                "not seen to pass. Remove the workflow's `policy` line once it does."
-            )
-    suffix = "" if root == folder else "-" + re.sub(r"[^\w-]+", "-", suite.config.project)
-    files[root / f".github/workflows/oloproof{suffix}.yml"] = _workflow(suite, inputs).encode()
-    write_new(files)
-    show(
-        plain_lines("\n".join([*remarks, "Fill in the workflow's lines marked EDIT, and commit."]))
-    )
+    if not any(map(compares, load_policy(suite.files, kept).rules if kept else ())):
+        by_default &= not (folder / "compare.yaml").exists()
+        # Beside a policy that it replaces, the starter must not become a default one.
+        kept.append("compare.yaml" if by_default else "starter.yaml")
+        files[folder / kept[-1]], said = _starter(suite, itself, kept[-1])
+        remarks += said
+    paths = {"config": [config.name] * (root != folder), "policy": [] if by_default else kept}
+    inputs = {
+        name: json.dumps("\n".join((folder / n).relative_to(root).as_posix() for n in names))
+        for name, names in paths.items()
+        if names
+    }
+    write_new(files | {workflow: _workflow(suite, inputs, _default_branch(root)).encode()})
+    show(plain_lines("\n".join([*remarks, _NEXT])))
+
+
+def _policies_that_pass(suite: Suite, itself: Result | None) -> tuple[list[str], list[str]]:
+    """The suite's own policy files that the workflow can use, and a word on each."""
+    passing = {d.rule.id for d in itself.decisions if d.effect != "block"} if itself else set()
+    kept, remarks = [], []
+    for name in suite.outline.policy.files:
+        rules = load_policy(suite.files, [name]).rules
+        if blocking := ", ".join(rule.id for rule in rules if rule.id not in passing):
+            why = "the unchanged system does not pass" if itself else "nothing was seen to pass"
+            remarks.append(f"The workflow's `policy` leaves out {name}, because {why} {blocking}.")
+        else:
+            kept.append(name)
+            remarks.append(f"The workflow uses {name}, which the unchanged system passes.")
+    return kept, remarks
 
 
 def _starter(suite: Suite, itself: Result | None, name: str) -> tuple[bytes, list[str]]:
     rules, blind_spots = starter_rules(suite, itself)
     if not rules:
-        raise ConfigError("No starter rule fits this suite.\n" + "\n".join(blind_spots))
-    remarks = ["What this policy can and cannot detect:", *(f"- {spot}" for spot in blind_spots)]
+        raise ConfigError("Nothing was written: no starter rule fits.\n" + "\n".join(blind_spots))
+    remarks = [f"What {name} can and cannot detect:", *(f"- {spot}" for spot in blind_spots)]
     if itself is None:
         remarks.append(
             "The system was not measured, so these rules assume that it is deterministic. To size "
@@ -62,12 +85,18 @@ def _starter(suite: Suite, itself: Result | None, name: str) -> tuple[bytes, lis
     return (header + body).encode(), remarks
 
 
-def _workflow(suite: Suite, inputs: dict[str, Path]) -> str:
-    from jinja2 import Template
+def _default_branch(root: Path) -> str | None:
+    with suppress(OSError):
+        head = (root / ".git/refs/remotes/origin/HEAD").read_text("utf-8")
+        return json.dumps(head.strip().removeprefix("ref: refs/remotes/origin/"))
+    return None
 
-    http = suite.config.system.http
-    secrets = VARIABLE.findall(http.model_dump_json()) if http else []
-    secrets += filter(None, (getattr(e, "api_key_env", None) for e in suite.evaluators))
+
+def _workflow(suite: Suite, inputs: dict[str, str], branch: str | None) -> str:
+    system = suite.config.system
+    models = [system.http, *suite.evaluators]
+    settings = "".join(repr(model) for model in models if model)
+    keys = [getattr(evaluator, "api_key_env", None) for evaluator in suite.evaluators]
     template = Template(
         (EXAMPLES / "workflow.yml.jinja").read_text("utf-8"),
         variable_start_string="<<",
@@ -75,6 +104,11 @@ def _workflow(suite: Suite, inputs: dict[str, Path]) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    paths = {name: json.dumps(path.as_posix()) for name, path in inputs.items()}
-    text: str = template.render(deployed=bool(http), inputs=paths, secrets=dict.fromkeys(secrets))
+    text: str = template.render(
+        branch=branch,
+        deployed=bool(system.http),
+        runs_code=not system.http or any(e.type == "python" for e in suite.evaluators),
+        inputs=inputs,
+        secrets=dict.fromkeys([*VARIABLE.findall(settings), *filter(None, keys)]),
+    )
     return text

@@ -1,5 +1,6 @@
 """Copy the examples that ship in the package."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from oloproof.console import show
@@ -30,13 +31,17 @@ def copy_example(name: str, folder: Path) -> None:
     write_new({folder / path.relative_to(source): path.read_bytes() for path in paths})
 
 
-def write_new(files: dict[Path, bytes]) -> None:
-    """Write all of them, or none if any is in the way."""
-    if taken := [str(path) for path in files if path.exists() or path.is_symlink()]:
+def require_free(paths: Iterable[Path]) -> None:
+    if taken := [str(path) for path in paths if path.exists() or path.is_symlink()]:
         raise ConfigError(
             f"Nothing was written, because these exist: {', '.join(taken)}. "
             "Choose another folder, or move them aside."
         )
+
+
+def write_new(files: dict[Path, bytes]) -> None:
+    """Write all of them, or none if any is in the way."""
+    require_free(files)
     for path, content in files.items():
         write_file(path, content)
         show(plain(f"Wrote {path}"))

@@ -1,6 +1,7 @@
 """Get the evidence for one case: call the system, or reuse its answer, and grade it."""
 
 import asyncio
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -37,7 +38,8 @@ class Caller:
     @property
     def counts(self) -> CacheCounts:
         grading = self._grading
-        return CacheCounts(self._hits, self._misses, grading.hits, grading.misses, self._reusable)
+        reusable = min(self._reusable, self._misses)
+        return CacheCounts(self._hits, self._misses, grading.hits, grading.misses, reusable)
 
     async def complete(self, case: Case, record: CaseRecord, replicates: int) -> CaseRecord:
         if replicates == 1:
@@ -64,11 +66,23 @@ class Caller:
         self._timer, self._unsaved = None, 0
         self._store.flush()
 
-    async def _attempt(self, case: Case, record: CaseRecord, replicate: int) -> Attempt:
+    def _key(self, case: Case, replicate: int) -> str:
         # The id is in the key so that cases with equal inputs never borrow each other's answer.
         # It leads, so that neighbouring cases are written to the same page of the index.
         asked = digest(self._system.identity, case.id, case.input, case.metadata, replicate)
-        key = f"{self._system.identity[:8]} {case.id[:40]} {asked}"
+        return f"{self._system.identity[:8]} {case.id[:40]} {asked}"
+
+    def supersede(self, cases: Iterable[Case], replicates: int) -> None:
+        """A fresh run ends the reuse of older outputs for all of its cases.
+
+        Otherwise resuming it would mix in answers from an earlier deployment of the version.
+        """
+        if not self._reuse:
+            keys = (self._key(case, replicate) for case in cases for replicate in range(replicates))
+            self._reusable = self._store.drop_executions(keys)
+
+    async def _attempt(self, case: Case, record: CaseRecord, replicate: int) -> Attempt:
+        key = self._key(case, replicate)
         received = stored = await self._reusable_execution(key, case, record)
         reused = received.media if received else ()
         if received is None or stored is None:
@@ -101,7 +115,6 @@ class Caller:
         self, key: str, case: Case, record: CaseRecord
     ) -> Execution | None:
         if not self._reuse:
-            self._reusable += self._store.has_execution(key)
             return None
         stored = self._store.execution(key)
         if stored is None or (

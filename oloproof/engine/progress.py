@@ -37,6 +37,7 @@ class Progress:
     async def run(self, workers: int) -> Run:
         shard, observer = self._options.shard or Shard(1, 1), self._options.observer
         order = self._early.order if self._early else shard.positions(len(self._records))
+        self._caller.supersede((self._suite.cases[at] for at in order), self._plan.replicates)
         observer.started(len(order))
         try:
             await work_through(order, self._complete, workers)

@@ -9,6 +9,7 @@ from oloproof.gate.decide import decide
 from oloproof.model.observer import Observer
 from oloproof.model.result import Difference, Result
 from oloproof.model.run import Metric
+from oloproof.report.figures import Figures
 from oloproof.suite.suite import Suite
 
 SMALL_SUITE = 200
@@ -27,7 +28,9 @@ def run_twice(suite: Suite, observer: Observer) -> Result | None:
     runs = []
     for _ in range(2):
         runs.append(run_suite(suite, RunOptions(whole=True, observer=observer)))
-        if sum(r.first_failure() is not None for r in runs[-1].cases) > len(suite.cases) / 2:
+        failures = [failure for record in runs[-1].cases if (failure := record.first_failure())]
+        if len(failures) > len(suite.cases) / 2:
+            observer.notice(f"{len(failures):,} cases erred ({failures[0].cause}).")
             return None
     return decide(runs[1], suite.outline.policy, runs[0])
 
@@ -41,16 +44,20 @@ def starter_rules(suite: Suite, itself: Result | None) -> Starter:
         rule: dict[str, Any] = {"id": f"{metric.id}-holds", "metric": metric.id}
         if metric.judged:
             spot = "has no rule: validate its judge, then add one"
+        elif itself and itself.metrics[metric.id].passed == 0:
+            spot = "has no rule, since no case passes: see `oloproof inspect latest --failures`"
         elif metric.kind == "rate" and steady and (not noise or noise.paired < SMALL_SUITE):
             starter.rules.append(rule | {"kind": "regression_count", "max_regressions": 0})
             spot = "catches any listed case that breaks, and nothing about other inputs"
         elif noise and metric.id == metric.source and (margin := _margin(noise, metric)):
+            rule |= {"direction": "max"} if metric.lower_is_better else {}
             starter.rules.append(rule | {"kind": "non_inferiority", "margin": margin})
             drop = f"{margin * 100:g} points" if metric.kind == "rate" else f"{margin:g}"
             spot = f"may let a drop of less than {drop} through"
         else:
             spot = "has no rule: set its limit yourself, or add cases"
-        starter.blind_spots.append(f"{metric.id} {spot}.")
+        now = f" ({Figures(metric).estimate(itself.metrics[metric.id])} now)" if itself else ""
+        starter.blind_spots.append(f"{metric.id}{now} {spot}.")
     return starter
 
 

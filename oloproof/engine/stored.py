@@ -80,7 +80,7 @@ def decide_stored(
     if gating and not policy.rules:
         raise ConfigError(
             f"There is no policy to decide by. Put release.yaml or compare.yaml beside {config}, "
-            "or name one with --policy."
+            "or name one with --policy (`policy=` in Python)."
         )
     if gating:
         require_applicable_rule(policy, baseline is not None)

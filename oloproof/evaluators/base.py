@@ -101,15 +101,17 @@ class FieldEvaluator(Evaluator):
 
         async def grade(sample: Sample) -> Verdict:
             value = lookup(sample.output, path)
-            verdict = self.absent() if value is ABSENT else check(value, sample)
+            verdict = self._absent(sample.output) if value is ABSENT else check(value, sample)
             if not verdict.reason:
                 return verdict
             return replace(verdict, reason=without_media(verdict.reason))
 
         return grade
 
-    def absent(self) -> Verdict:
-        return failed(f"the output has no `{self.field}`")
+    def _absent(self, output: Any) -> Verdict:
+        deeper = [path for path in paths_in(output) if path.endswith(f".{self.field}")]
+        hint = f", but has `{excerpt(deeper[0], 100)}`" if deeper else ""
+        return failed(f"the output has no `{self.field}`{hint}")
 
 
 class ReferenceEvaluator(FieldEvaluator):

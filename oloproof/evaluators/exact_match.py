@@ -9,12 +9,18 @@ from typing import Any, Literal
 from pydantic import Field
 
 from oloproof.evaluators.base import ReferenceEvaluator, shown
+from oloproof.model.errors import MissingEvidenceError
 from oloproof.model.evidence import PASSED, Sample, Verdict, failed
 from oloproof.model.files import ProjectFiles
 from oloproof.model.values import is_number, lookup
 
 # No leading zeros: `0042` is a code, not the number 42.
 _NUMERAL = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
+# As spreadsheets write them: commas between thousands, or a decimal comma.
+_WITH_COMMAS = (
+    (re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?"), str.maketrans("", "", ",")),
+    (re.compile(r"[+-]?(0|[1-9][0-9]*(\.[0-9]{3})*),[0-9]+"), str.maketrans(",", ".", ".")),
+)
 
 
 def comparable(text: str, *, strip: bool = False, casefold: bool = False) -> str:
@@ -62,5 +68,14 @@ class ExactMatch(ReferenceEvaluator):
 def _cell_means(cell: str, value: Any) -> bool:
     if isinstance(value, bool):
         return cell.lower() == str(value).lower()
-    is_numeral = is_number(value) and _NUMERAL.fullmatch(cell) is not None
-    return is_numeral and Decimal(cell) == Decimal(str(value))
+    if not is_number(value):
+        return False
+    if _NUMERAL.fullmatch(cell):
+        return Decimal(cell) == Decimal(str(value))
+    readings = {
+        Decimal(cell.translate(signs)) for form, signs in _WITH_COMMAS if form.fullmatch(cell)
+    }
+    if len(readings) > 1 and Decimal(str(value)) in readings:
+        summary = "a reference such as 1,500 may mean 1500 or 1.5; write it without the comma"
+        raise MissingEvidenceError("ReferenceError", summary)
+    return Decimal(str(value)) in readings

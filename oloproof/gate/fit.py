@@ -3,7 +3,7 @@
 from oloproof.gate.kinds import RULE_KINDS, compares
 from oloproof.model.errors import ConfigError, suggest
 from oloproof.model.policy import Policy, Rule
-from oloproof.model.run import Metric, Outline
+from oloproof.model.run import LATENCY, Metric, Outline
 
 
 def check_rules(policy: Policy, outline: Outline) -> None:
@@ -18,6 +18,8 @@ def check_rules(policy: Policy, outline: Outline) -> None:
             )
         else:
             problem = f"unknown metric `{rule.metric}`. {suggest(rule.metric, metrics, 'metrics')}"
+            if rule.metric == LATENCY:
+                problem += " Declare a quantile or a mean of it under `metrics` in the suite."
         if problem:
             raise ConfigError(f"{rule.place}: rule `{rule.id}`: {problem}")
 

@@ -118,4 +118,9 @@ class Result(Measures, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         # The default would print every case.
-        return f"<Result {self.run.id} {self.gate} (exit {self.exit_code})>"
+        levels = "".join(
+            f" {name}={m.estimate:.3g} [{m.lower:.3g}, {m.upper:.3g}]"
+            for name, m in self.metrics.items()
+            if m.estimate is not None
+        )
+        return f"<Result {self.run.id} {self.gate} (exit {self.exit_code}){levels}>"

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import re
 import ssl
 import time
 import urllib.request
@@ -132,7 +133,8 @@ class Client:
             # The transport leaves some of aiohttp's errors untranslated, such as a non-HTTP reply.
             name = type(error).__name__ if isinstance(error, httpx.HTTPError) else None
             summary = f"{self._peer} connection failed ({name or 'RemoteProtocolError'})"
-            raise ConnectionFailedError("TransientError", summary, excerpt(str(error))) from None
+            detail = excerpt(re.sub(r" ssl:<.*?>", "", str(error)))
+            raise ConnectionFailedError("TransientError", summary, detail) from None
         latency_ms = (time.perf_counter() - started) * 1000
         return Reply(response.status_code, response.headers, body, latency_ms)
 

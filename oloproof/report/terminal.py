@@ -24,7 +24,10 @@ def run_text(result: Result, colour: bool = False, with_steps: bool = True) -> s
     lines.append(_metrics_table(result))
     if result.baseline:
         lines += [plain(f"Change from {_identity(result.baseline)}"), *_differences(result)]
-    return "\n".join([*lines, cache_line(run), *_remarks(result, with_steps)])
+    lines.append(cache_line(run))
+    if (reusable := run.cache.reusable) and not result.missing_causes:
+        lines.append(f"{counted(reusable, 'stored output')} could have served, with --reuse.")
+    return "\n".join([*lines, *_remarks(result, with_steps)])
 
 
 def comparison_text(result: Result) -> str:
@@ -105,14 +108,12 @@ def _listing(items: list[str]) -> str:
 
 def _remarks(result: Result, with_steps: bool = True) -> list[str]:
     lines = []
-    if reusable := result.run.cache.reusable:
-        lines.append(f"{counted(reusable, 'stored output')} could have served; --reuse uses them.")
     for title, moves in (("Broke", result.broke), ("Fixed", result.fixed), ("Flaky", result.flaky)):
         if moves:
             lines.append(f"{title}: {_listing([move.after.id for move in moves])}")
     for cause, records in list(result.missing_causes.items())[:_LISTED]:
         failure = records[0].first_failure()
-        example = f" ({records[0].id}: {failure.detail})" if failure and failure.detail else ""
+        example = f" (case {records[0].id}: {failure.detail})" if failure and failure.detail else ""
         lines.append(f"Missing: {counted(len(records), 'case')}, {cause}{example}")
     for weakens, title in ((True, "Weakened"), (False, "Suite changes")):
         if changes := [change_text(c) for c in result.changes if c.weakens == weakens]:

@@ -3,7 +3,7 @@
 `Quote` marks text that came from a user, so each medium can make it inert in its own way.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from oloproof.model.policy import Rule
 from oloproof.model.result import Decision, Difference, Result
@@ -111,7 +111,11 @@ def _unremarkable(result: Result) -> str:
     if result.exit_code:
         return "nothing was observed"
     if result.gate == "UNDECIDED":
-        return "every rule needs a baseline" if result.undecided else "there is no policy"
+        return (
+            "every rule needs a baseline"
+            if result.undecided
+            else "there is no policy (release.yaml or compare.yaml)"
+        )
     passed = sum(decision.state == "PASS" for decision in result.decisions)
     if passed == len(result.decisions):
         return {1: "its rule", 2: "both rules"}.get(passed, f"all {passed} rules") + " passed"
@@ -131,7 +135,11 @@ def outlook_sentence(decision: Decision) -> str | None:
 
 def next_steps(result: Result, quote: Quote, accept: str, get_baseline: str) -> list[str]:
     """`accept` and `get_baseline` say how those two things are done in this front."""
-    fix_missing = "Fix what made the cases go missing, and run again."
+    fix_missing = (
+        "Check that the system is running at that address and takes the request, and run again."
+        if result.run.outage
+        else "Fix what made the cases go missing, and run again."
+    )
     remedies = {
         "no_baseline": get_baseline,
         "no_observations": fix_missing,
@@ -167,6 +175,9 @@ def run_notes(result: Result, quote: Quote) -> list[str]:
     run, notes = result.run, []
     if run.outage:
         notes.append(quote(run.outage))
+    if result.baseline and result.baseline.id == run.id:
+        notes.append("The candidate and the baseline are the same run.")
+    notes += _total_failures(result, quote)
     if run.status == "stopped_early":
         called = sum(bool(record.attempts) for record in run.cases)
         notes.append(f"Stopped early: {called:,} of {len(run.cases):,} cases settled it.")
@@ -178,3 +189,13 @@ def run_notes(result: Result, quote: Quote) -> list[str]:
         notes.append(f"Not yet applicable, because there is no baseline: {names}.")
     people = {decision.accepted_by for decision in result.decisions if decision.accepted_by}
     return notes + [f"Review accepted by {quote(person)}." for person in sorted(people)]
+
+
+def _total_failures(result: Result, quote: Quote) -> Iterator[str]:
+    """When nothing passes, the suite is more often at fault than the system."""
+    for name, level in result.metrics.items():
+        if level.passed == 0 and level.observed > 1:
+            attempts = (attempt for record in result.run.cases for attempt in record.attempts)
+            verdicts = (attempt.verdicts[name] for attempt in attempts if name in attempt.verdicts)
+            if reason := next(verdicts).reason:
+                yield f"No case passed {quote(name)}. The first: {quote(reason)}"

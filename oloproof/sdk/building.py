@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from oloproof.model.errors import ConfigError
 from oloproof.model.files import ProjectFiles
 from oloproof.model.policy import Policy
 from oloproof.model.yaml_document import YamlDocument
@@ -44,6 +45,8 @@ def suite_from(config: Path | None, settings: dict[str, Any], policy: Policies) 
 
 
 def _evaluator(item: Any) -> Any:
+    if isinstance(item, str):
+        raise ConfigError(f'Write the evaluator as {{"type": "{item}", "criterion": NAME}}.')
     if not callable(item):
         return dict(item) if isinstance(item, Mapping) else item
     declared = declaration_of(item)

@@ -49,7 +49,8 @@ def evaluate(
     """
     parts = {"system": system, "dataset": dataset, "evaluators": evaluators}
     given = {key: value for key, value in parts.items() if value is not None}
-    path = Path(config) if config else None if len(given) == len(parts) else _CONFIG
+    in_code = len(given) == len(parts) or (given and not _CONFIG.exists())
+    path = Path(config) if config else None if in_code else _CONFIG
     suite = suite_from(path, given | settings, policy).aimed_at(url, system_version)
     options = RunOptions(
         baseline=None if baseline is None else _run(baseline, path or _CONFIG),
@@ -58,6 +59,8 @@ def evaluate(
         observer=_Logged(),
     )
     result = run_and_decide(suite, options, accepted_by)
+    for cause, records in result.missing_causes.items():
+        _Logged().notice(f"{len(records):,} missing: {records[0].first_failure() or cause}")
     if out is not None:
         save_run(result.run, Path(out))
     return result

@@ -70,8 +70,14 @@ class Store:
         row = self._cached("SELECT execution FROM executions WHERE key = ?", key)
         return _decode_execution(row[0]) if row else None
 
-    def has_execution(self, key: str) -> bool:
-        return self._cached("SELECT 1 FROM executions WHERE key = ?", key) is not None
+    def drop_executions(self, keys: Iterable[str]) -> int:
+        """Returns how many there were. The runs that made them still hold their outputs."""
+        if not self._has_caches:
+            return 0
+        self._database.commit()
+        with self._database:
+            statement = "DELETE FROM executions WHERE key = ?"
+            return self._database.executemany(statement, ((key,) for key in keys)).rowcount
 
     def put_execution(self, key: str, execution: Execution) -> None:
         """A failure evicts the older output, which no longer speaks for this version."""

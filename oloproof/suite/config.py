@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from oloproof.model.run import Egress
 from oloproof.model.settings import Lower, Name, OneOrMany, SettingError, Settings
+from oloproof.model.values import is_number
 from oloproof.systems.settings import SystemSettings
 
 FormatVersion = Annotated[
@@ -21,6 +22,15 @@ def slice_key(name: str) -> str:
 class Concurrency(Settings):
     system: int = Field(8, ge=1, le=1000, description="Calls to the system in flight.")
     judge: int = Field(4, ge=1, le=1000, description="Calls to judges in flight.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _says_of_what(cls, given: Any) -> Any:
+        if is_number(given):
+            raise SettingError(
+                f"say which calls: write {{system: {given}}}, or {{judge: {given}}}."
+            )
+        return given
 
 
 class DerivedMetric(Settings):
@@ -59,6 +69,14 @@ class Config(Settings):
     egress: list[Annotated[Egress, Lower]] | None = Field(
         None, description="The content that may leave the machine."
     )
+
+    @field_validator("slices")
+    @classmethod
+    def _of_metadata(cls, names: list[str]) -> list[str]:
+        for name in names:
+            if not name.startswith("metadata."):
+                raise ValueError(f"a slice is a metadata key. Did you mean `metadata.{name}`?")
+        return names
 
     @field_validator("dataset_encoding")
     @classmethod

@@ -1,5 +1,6 @@
 """Read a dataset into cases."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -81,6 +82,8 @@ def _check_row(row: Any) -> None:
         raise ValueError('a case must be an object, such as {"input": "Hello"}.')
     if not row.keys() <= _ROW_KEYS:
         key = str(next(key for key in row if key not in _ROW_KEYS))[:100]
+        if nested := re.fullmatch(r"(input|expected|metadata)_(.+)", key):
+            raise ValueError(f"unknown key `{key}`. Did you mean `{nested[1]}.{nested[2]}`?")
         raise ValueError(
             f"unknown key `{key}`. {suggest(key, ROW_KEYS)} Anything else belongs under "
             f"`metadata` (in a table, a column `metadata.{key}`)."

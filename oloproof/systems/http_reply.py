@@ -30,7 +30,8 @@ def status_error(reply: Reply) -> MissingEvidenceError:
     detail = reply.describe()
     if wait := reply.headers.get("retry-after"):
         detail += f" (Retry-After: {excerpt(wait, 40)})"
-    return MissingEvidenceError("TransientError", summary, detail)
+    refused = reply.status < 500 and reply.status not in (401, 403, 407, 408, 429)
+    return MissingEvidenceError("RequestError" if refused else "TransientError", summary, detail)
 
 
 def read_content(reply: Reply, settings: HttpSettings) -> Content:
@@ -70,7 +71,7 @@ def _read_document(reply: Reply, content_type: str, output_path: str | None) -> 
     if is_text and not output_path and not isinstance(document, dict | list):
         return reply.text
     if document is ABSENT:
-        raise _unusable(reply, f"is not valid JSON within {MAX_NESTING} levels")
+        raise _unusable(reply, f"is not JSON, or nests more than {MAX_NESTING} deep")
     return document
 
 

@@ -49,6 +49,8 @@ def _expand(text: str, where: str, key: str = "") -> str:
             secrets.register(value)
         return value
 
+    if bare := re.search(r"(?:^| )\$([A-Z][A-Z0-9_]+)$", text):
+        raise ConfigError(f"system.http.{where}: write the variable in braces, as ${{{bare[1]}}}.")
     expanded = VARIABLE.sub(value_of, text)
     if secrets.sounds_secret(key) and not any(placeholders(expanded)):
         secrets.register(expanded.rpartition(" ")[2])

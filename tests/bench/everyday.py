@@ -17,7 +17,8 @@ SIZES = [(20, 0), (10_000, 0), (100_000, 0), (10_000, 20_000)]
 NO_WORSE = {"id": "holds", "metric": "intent_correct", "kind": "non_inferiority", "margin": 0.2}
 APP = """
     def ask(case):
-        return {"intent": case["intent"], "order_id": case["order_id"], "note": "word " * (PADDING // 5)}
+        note = "word " * (PADDING // 5)
+        return {"intent": case["intent"], "order_id": case["order_id"], "note": note}
 """
 SDK = """
     import json, app, oloproof

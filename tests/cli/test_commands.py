@@ -199,3 +199,22 @@ def test_the_starter_for_a_noisy_system_lets_it_pass_unchanged_and_stops_a_colla
     assert (rule["kind"], 0.05 < rule["margin"] < 0.15) == ("non_inferiority", True)
     assert [project.cli("run", "--baseline", "latest").code for _ in range(4)] == [0] * 4
     assert project.cli("run", "--baseline", "latest", env={"RATE": "0.6"}).code == 1
+
+
+def test_no_starter_is_written_for_a_suite_that_nothing_passes(project, serve):
+    project.suite(serve(lambda request: {"data": answering()(request)}).url, rules=())
+    started = project.cli("init", "--ci", "github")
+    assert (started.code, (project.root / ".github").exists()) == (2, False)
+    assert "the output has no `answer`, but has `data.answer`" in project.cli("run").out
+
+
+def test_the_starter_joins_the_policies_that_pass_and_replaces_those_that_do_not(project, serve):
+    project.suite(serve(answering()).url)
+    project.policy(
+        {"id": "better", "metric": "correct", "kind": "superiority"}, name="compare.yaml"
+    )
+    project.write(".git/refs/remotes/origin/HEAD", "ref: refs/remotes/origin/trunk\n")
+    assert "does not pass better" in project.cli("init", "--ci", "github").out
+    workflow = yaml.safe_load(project.read(".github/workflows/oloproof.yml"))
+    assert workflow[True]["push"]["branches"] == ["trunk"]
+    assert workflow["jobs"]["evals"]["steps"][1]["with"]["policy"] == "release.yaml\nstarter.yaml"

@@ -15,7 +15,7 @@ WRONG = set(range(0, 120, 7))
 FLOOR = {"id": "floor", "metric": "correct", "min": 0.7}
 
 
-def stopped_after(project, service, calls, number):
+def stopped_after(project, service, calls, number, option="--reuse"):
     """Run until the service has had `calls` more calls, then send the signal."""
     reached, target = threading.Event(), len(service.calls) + calls
 
@@ -26,7 +26,7 @@ def stopped_after(project, service, calls, number):
         return answering(WRONG)(request)
 
     service.answer = answer
-    process = project.start("run", "--reuse")
+    process = project.start("run", option)
     assert reached.wait(30)
     os.kill(process.pid, number)
     finished = process.wait()
@@ -82,3 +82,13 @@ def test_a_damaged_store_is_reported_and_left_as_it_is(project, serve):
     run = project.cli("run")
     assert (run.code, damaged.read_bytes()) == (5, b"not a database" * 100)
     assert "store.db" in run.err
+
+
+def test_resuming_does_not_mix_in_an_earlier_deployment_of_the_same_version(project, serve):
+    service = serve(answering())
+    project.suite(service.url, 120, [FLOOR], concurrency={"system": 1})
+    assert project.cli("run").code == 0
+    stopped_after(project, service, 10, signal.SIGINT, "--fresh")
+    resumed = project.cli("run", "--reuse", "--json").json
+    assert resumed["metrics"]["correct"]["passed"] == 120 - len(WRONG)
+    assert resumed["cache"]["execution_hits"] == 9

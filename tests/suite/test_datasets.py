@@ -125,3 +125,17 @@ def test_a_cell_matches_a_number_or_its_text_but_a_code_stays_text(project, serv
     assert (level["passed"], level["observed"], level["excluded"]) == (6, 8, 1)
     failures = project.cli("inspect", "latest", "--failures").out.splitlines()
     assert [line for line in failures if line.startswith("r")] == ["r6", "r7"]
+
+
+def test_numbers_with_commas_match_unless_they_are_ambiguous(project, serve):
+    pairs = [("1,50", 1.5), ("1.234,5", 1234.5), ("1,234.5", 1234.5), ("0,125", 0.125)]
+    pairs += [("1,50", 150), ("1,500", 7), ("1,500", 1500)]
+    service = serve(lambda request: {"answer": pairs[int(request.json)][1]})
+    project.suite(service.url, dataset="cases.csv")
+    rows = "".join(f"r{n};{n};{cell}\n" for n, (cell, _) in enumerate(pairs))
+    project.write("cases.csv", f"id;input;expected.answer\n{rows}")
+    result = project.cli("run", "--json").json
+    assert (result["metrics"]["correct"]["passed"], list(result["missing"].values())) == (
+        4,
+        [["r6"]],
+    )

@@ -26,8 +26,8 @@ def drip():
     [
         (lambda: Reply(b"<h1>Sign in</h1>", 200, "text/html"), "HTTP 200 (text/html) <h1>Sign in"),
         (lambda: Reply(status=204), "HTTP 204 (application/json) empty body"),
-        (lambda: Reply(b'{"answer": NaN}'), "not valid JSON"),
-        (lambda: Reply(b"[" * 500 + b"]" * 500), "within 100 levels"),
+        (lambda: Reply(b'{"answer": NaN}'), "is not JSON"),
+        (lambda: Reply(b"[" * 500 + b"]" * 500), "more than 100 deep"),
         (lambda: Reply(itertools.repeat(b"x" * 4096)), "larger than 5,000 bytes"),
         (lambda: Reply.of({"answer": 1}, 302, location="/login"), "a redirect"),
         (lambda: Reply.of({"answer": 1}, 500), "system returned HTTP 500"),
@@ -53,7 +53,7 @@ def test_a_bad_reply_is_a_missing_case_with_its_cause(project, serve, reply, sai
 def test_a_wrong_output_path_lists_what_the_reply_has(project, serve):
     project.suite(serve(lambda request: {"result": {"a": 1}}).url, http={"output_path": "results"})
     assert (
-        "KeyError: \"missing output path 'results'\" (c0: the reply has result, result.a)"
+        "KeyError: \"missing output path 'results'\" (case c0: the reply has result, result.a)"
         in project.cli("run").out
     )
 

@@ -26,4 +26,6 @@ def command(folder: Path, example: str | None, ci: str | None, url: str | None) 
         from oloproof.cli.adoption import set_up_github
 
         set_up_github(folder / "oloproof.yaml", url, measure=url is not None or not is_new)
+    elif example is None:
+        show("Next: point oloproof.yaml at your system, add cases, and run `oloproof run`.")
     return None

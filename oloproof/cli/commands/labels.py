@@ -57,6 +57,7 @@ def import_(file: Path, by: str, config: Path) -> None:
     from oloproof.engine.label_sheet import import_sheet
     from oloproof.model.policy import Policy
     from oloproof.report.figures import counted
+    from oloproof.report.inert import plain
     from oloproof.suite.suite import build_suite, read_config
 
     files, document = read_config(config)
@@ -65,4 +66,5 @@ def import_(file: Path, by: str, config: Path) -> None:
     labelled, changed, blank = import_sheet(files.root, criteria, file, by)
     left = f"; {counted(blank, 'row')} left blank" if blank else ""
     show(f"Imported {counted(labelled, 'label')}, {changed:,} new or changed{left}.")
-    show("Next: run `oloproof evaluators validate CRITERION`.")
+    name = criteria[0] if len(criteria) == 1 else "CRITERION"
+    show(plain(f"Next: run `oloproof evaluators validate {name}`."))
