@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
@@ -57,7 +58,11 @@ class BaseSuite:
         now, baseline = self._suite.outline, self._baseline
         recorded = suite_changes(baseline.run, now) if baseline else None
         if self.suite is None:
-            return recorded if recorded is not None else (_UNREADABLE,) if self.exists else ()
+            return (
+                recorded
+                if recorded is not None
+                else (_UNREADABLE,) * (self.exists or self._moved())
+            )
         own = suite_changes(self.suite.outline, now)
         if (
             baseline
@@ -68,6 +73,13 @@ class BaseSuite:
             # No commit explains the difference: the dataset is generated or fetched.
             return recorded
         return own
+
+    def _moved(self) -> bool:
+        """Whether the change removes a config, so that this one may be the same suite renamed."""
+        rest, own = self._job.rest, self._job.inputs.config.name
+        touched = map(Path, compare(rest, self._base, self._checkout).files or ())
+        configs = (path for path in touched if path.name in (own, "oloproof.yaml"))
+        return any(not (rest.workflow.workspace / path).exists() for path in configs)
 
     def _edited_between_base_and(self, sha: str) -> bool:
         """The baseline is after the base, not before it, when the head is checked out."""
@@ -82,8 +94,14 @@ class BaseSuite:
         name = path.resolve().relative_to(workspace).as_posix()
         self._read.add(name)
         touched = compare(rest, self._base, self._checkout).files
-        if touched is not None and name not in touched:
+        # A link, or a submodule above it, may be what the change touches.
+        ways = [Path(name), Path(os.path.relpath(path, rest.workflow.workspace))]
+        edited = [
+            w for w in ways if touched is None or {p.as_posix() for p in (w, *w.parents)} & touched
+        ]
+        if not edited:
             return open_on_disk(path)
+        name = edited[0].as_posix()
         content = file_at(rest, name, self._base)
         if content is None:
             raise FileNotFoundError(errno.ENOENT, "the base has no such file")

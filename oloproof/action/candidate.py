@@ -16,6 +16,8 @@ _LOOPBACK_WAIT_S = 5
 
 
 def check_url_input(job: Job) -> None:
+    if job.rest.workflow.get("deployment_status.state") in ("failure", "error"):
+        raise ConfigError("The deployment failed, so there is nothing to test. Fix it.")
     if not job.inputs.candidate_url:
         raise ConfigError(
             "`candidate-url` is empty, which usually means that the deployment failed. Fix the "

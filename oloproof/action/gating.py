@@ -77,13 +77,7 @@ def _live_baseline(
     compared = {rule.metric for rule in outline.policy.rules if compares(rule)}
     if not url or (standard.baseline and not timed & compared):
         return None
-    same = suite.aimed_at(url, "live").config.system.http == candidate.config.system.http
-    if same and job.inputs.shard != "merge":
-        raise ConfigError(
-            "`baseline-url` is the candidate's own address, so it would be compared with itself. "
-            "Point it at the base branch's deployment."
-        )
-    return run_live_baseline(suite, url, "live", options)
+    return run_live_baseline(suite, url, None if job.inputs.shard else candidate, options)
 
 
 def _candidate_run(

@@ -18,7 +18,9 @@ from oloproof.action.publishing import Publisher
 from oloproof.action.recording import record
 from oloproof.action.relaying import relay
 from oloproof.action.results import leave_file
+from oloproof.action.sharding import withdraw
 from oloproof.console import show, take_over_process
+from oloproof.engine.shards import Shard
 from oloproof.github.rest import Rest
 from oloproof.github.workflow import Workflow, add_summary, annotate, set_outputs
 from oloproof.model.errors import ConfigError, ExitCode, RunInterruptedError
@@ -28,8 +30,6 @@ from oloproof.report.comment import Framing
 from oloproof.suite.suite import load_suite
 
 _CANCELLED = "The job was cancelled before anything was decided. Re-run it."
-_PATIENCE_WHEN_CANCELLED_S = 1.5
-"""The runner kills a cancelled step after about ten seconds."""
 
 
 def main() -> int:
@@ -91,9 +91,12 @@ def _failure(job: Job, activity: Activity | None, error: BaseException) -> Outco
     if isinstance(error, KeyboardInterrupt | RunInterruptedError):
         message = _CANCELLED
         _hurry(job)
-    elif isinstance(activity, Gating) and job.inputs.shard in (None, "merge"):
+    else:
         try:
-            attach_error(job, message, exit_code)
+            if isinstance(job.inputs.shard, Shard):
+                withdraw(job, job.inputs.shard)
+            elif isinstance(activity, Gating):
+                attach_error(job, message, exit_code)
         except KeyboardInterrupt:
             _hurry(job)
     title = "No baseline was stored" if isinstance(activity, Recording) else ""
@@ -103,7 +106,7 @@ def _failure(job: Job, activity: Activity | None, error: BaseException) -> Outco
 
 def _hurry(job: Job) -> None:
     """The runner's second signal must not cut short the status that ends `pending`."""
-    job.rest.patience_s = _PATIENCE_WHEN_CANCELLED_S
+    job.rest.hurry()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 

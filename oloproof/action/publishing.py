@@ -7,7 +7,7 @@ from oloproof.action.activity import Activity, Gating, Relaying
 from oloproof.action.job import Job
 from oloproof.action.outcome import Outcome
 from oloproof.console import tell
-from oloproof.github.checks import Conclusion, StatusState, add_check, set_status
+from oloproof.github.checks import Conclusion, StatusState, add_check, set_status, status_run
 from oloproof.github.comments import Stamp, StickyComment
 from oloproof.github.pulls import head_of
 from oloproof.github.rest import DeniedError, GitHubError
@@ -26,11 +26,22 @@ class Publisher:
 
     def begin(self) -> None:
         """Withdraws an earlier run's verdict on this commit. `finish` reports any trouble."""
+        if self._rest.workflow.attempt == 1 and self._marked_by_newer_run():
+            return
         with suppress(GitHubError):
             self._set_status("pending", "Running the suite")
 
     def finish(self, outcome: Outcome) -> bool:
         """False if GitHub failed so that the status may not tell the truth."""
+        if self._rest.hurried:
+            marked = self._mark(outcome)
+            self._comment(outcome.markdown)
+            return marked
+        if not self._comment(outcome.markdown) and self._marked_by_newer_run():
+            return True
+        return self._mark(outcome)
+
+    def _mark(self, outcome: Outcome) -> bool:
         blocks = outcome.exit_code and not self._job.inputs.advisory
         state: StatusState = "error" if outcome.is_error else "failure"
         with _warning_on_failure() as failures:
@@ -47,28 +58,40 @@ class Publisher:
                     outcome.title,
                     outcome.markdown,
                 )
-        if self._job.inputs.comment and self._decides:
-            with _warning_on_failure():
-                self._comment(outcome.markdown)
         return all(isinstance(error, DeniedError) for error in failures)
+
+    def _marked_by_newer_run(self) -> bool:
+        with suppress(GitHubError):
+            latest = self._marked and status_run(self._rest, self._marked, f"oloproof/{self._name}")
+            return (latest or 0) > self._rest.workflow.run_id
+        return False
 
     def _set_status(self, state: StatusState, description: str) -> None:
         if self._marked:
             set_status(self._rest, self._marked, f"oloproof/{self._name}", state, description)
 
-    def _comment(self, markdown: str) -> None:
+    def _comment(self, markdown: str) -> bool:
+        """Whether it was written, which shows that no newer run has spoken."""
         activity, workflow = self._activity, self._rest.workflow
+        if not (self._job.inputs.comment and self._decides):
+            return False
         if isinstance(activity, Relaying):
             number, stamp = activity.number, Stamp(activity.run_id, activity.attempt, activity.sha)
         elif isinstance(activity, Gating) and activity.number and not activity.queued_on:
             number, stamp = activity.number, Stamp(workflow.run_id, workflow.attempt, activity.sha)
         else:
-            return
-        moved_on = False
-        with suppress(GitHubError):
-            moved_on = head_of(self._rest, number) != stamp.sha
-        if moved_on or not StickyComment(self._rest, number, self._job.name, stamp).write(markdown):
+            return False
+
+        def moved_on() -> bool:
+            with suppress(GitHubError):
+                return head_of(self._rest, number) != stamp.sha
+            return False
+
+        with _warning_on_failure():
+            if StickyComment(self._rest, number, self._job.name, stamp).write(markdown, moved_on):
+                return True
             tell("The comment is left to a newer run.")
+        return False
 
 
 @contextmanager

@@ -1,12 +1,13 @@
 """Pass the pieces of a run from a matrix's jobs to the one that decides."""
 
 import re
+from contextlib import suppress
 
 from oloproof.action.baselines import read_run_artifact
 from oloproof.action.job import RUN_FILE, Job
 from oloproof.action.outcome import Outcome
 from oloproof.action.results import store_artifact
-from oloproof.engine.shards import merge_runs, shard_outcome
+from oloproof.engine.shards import Shard, merge_runs, shard_outcome
 from oloproof.gate.changes import suite_changes
 from oloproof.github import artifacts
 from oloproof.model.errors import ConfigError, ExitCode, OloproofError
@@ -22,9 +23,22 @@ class NoShardsError(OloproofError):
     exit_code = ExitCode.INSUFFICIENT_EVIDENCE
 
 
+def _name(job: Job, shard: Shard) -> str:
+    return job.artifact(f"shard-{shard.number}-of-{shard.total}")
+
+
+def withdraw(job: Job, shard: Shard) -> None:
+    """After an error, or an earlier attempt's piece would stand in for this one."""
+    with suppress(OloproofError):
+        store_artifact(job, _name(job, shard), {"failed": b"This shard did not finish.\n"})
+
+
 def hand_in(job: Job, piece: Run, egress: frozenset[Egress]) -> Outcome:
-    name = job.artifact(f"shard-{piece.shards[0]}-of-{piece.shard_count}")
-    store_artifact(job, name, {RUN_FILE: encode_run(restrict(piece, egress))})
+    store_artifact(
+        job,
+        _name(job, Shard(piece.shards[0], piece.shard_count)),
+        {RUN_FILE: encode_run(restrict(piece, egress))},
+    )
     summary, exit_code = shard_outcome(piece)
     return Outcome(
         exit_code=int(exit_code),
@@ -39,9 +53,10 @@ def hand_in(job: Job, piece: Run, egress: frozenset[Egress]) -> Outcome:
 def collect(job: Job, suite: Suite) -> Run:
     pattern = re.escape(job.artifact("shard-PIECE")).replace("PIECE", r"\d+-of-\d+", 1)
     pieces = [
-        read_run_artifact(artifacts.download(job.rest, artifact), artifact)
+        read_run_artifact(files, artifact)
         for name, artifact in artifacts.of_run(job.rest, job.rest.workflow.run_id).items()
         if re.fullmatch(pattern, name)
+        and RUN_FILE in (files := artifacts.download(job.rest, artifact))
     ]
     if not pieces:
         raise NoShardsError(

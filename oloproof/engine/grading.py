@@ -49,6 +49,9 @@ class Grading:
         only: Collection[str] | None = None,
     ) -> Self:
         versions = {metric.id: metric.version for metric in suite.outline.metrics}
+        # Where the version may miss a difference, two criteria must not share their verdicts.
+        for name in (e.criterion for e in suite.evaluators if not e.self_contained):
+            versions[name] += f" {name}"
         criteria = [
             _Criterion(
                 e.criterion, versions[e.criterion], await e.start(tools), reuse or e.self_contained

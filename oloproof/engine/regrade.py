@@ -3,6 +3,7 @@
 from oloproof.engine.grading import Grading
 from oloproof.engine.recorded import all_intact
 from oloproof.engine.workers import work_through
+from oloproof.evaluators.base import NO_FIELD
 from oloproof.model.evidence import Case, CaseRecord, Verdict
 from oloproof.model.run import Run
 from oloproof.suite.suite import Suite
@@ -52,7 +53,9 @@ async def _possible(suite: Suite, jobs: list[Job]) -> list[Job]:
     return [(*job[:3], [name for name in job[3] if name not in readers]) for job in jobs]
 
 
-async def regrade(suite: Suite, jobs: list[Job], grading: Grading, workers: int) -> Regraded:
+async def regrade(
+    suite: Suite, baseline: Run, jobs: list[Job], grading: Grading, workers: int
+) -> Regraded:
     regraded: Regraded = {}
 
     async def one(job: Job) -> None:
@@ -67,4 +70,16 @@ async def regrade(suite: Suite, jobs: list[Job], grading: Grading, workers: int)
         }
 
     await work_through(await _possible(suite, jobs), one, workers)
+    versions = {metric.id: metric.version for metric in suite.outline.metrics}
+    for old in baseline.metrics:
+        if versions.get(old.id) != old.version:
+            _drop_if_renamed(regraded, old.id)
     return regraded
+
+
+def _drop_if_renamed(regraded: Regraded, criterion: str) -> None:
+    """Old outputs that all lack the new field would all fail, and any candidate would gain."""
+    verdicts = [v for by_criterion in regraded.values() for v in by_criterion.get(criterion, ())]
+    if all(verdict.facts == NO_FIELD or verdict.outcome == "missing" for verdict in verdicts):
+        for by_criterion in regraded.values():
+            by_criterion.pop(criterion, None)

@@ -46,7 +46,7 @@ def aligned(run: Run, baseline: Run, suite: Suite, observer: Observer) -> Run:
         async with AsyncExitStack() as cleanup:
             store = cleanup.enter_context(Store(store_folder(suite.files.root)))
             grading = await _start_grading(suite, RunOptions(observer=observer), store, cleanup)
-            regraded = await regrade(suite, jobs, grading, _workers(suite))
+            regraded = await regrade(suite, baseline, jobs, grading, _workers(suite))
         return replace(run, alignment=Alignment(baseline.id, regraded))
 
     return run_to_end(work())
@@ -100,7 +100,7 @@ async def _run(suite: Suite, options: RunOptions) -> Run:
         plan = _plan(suite, options, system)
         if (baseline := options.baseline) and not options.shard:
             jobs = regrading_jobs(suite, baseline)
-            regraded = await regrade(suite, jobs, grading, _workers(suite))
+            regraded = await regrade(suite, baseline, jobs, grading, _workers(suite))
             plan = replace(plan, alignment=Alignment(baseline.id, regraded))
             grading.hits = grading.misses = 0
         caller = Caller(system, grading, store, suite.config.concurrency.system, options.reuse)

@@ -34,7 +34,8 @@ class Shard(NamedTuple):
 
 def merge_runs(pieces: Sequence[Run]) -> Run:
     """Every piece lists every case, so those of a lost shard are there, as missing."""
-    first, cases = pieces[0], list(pieces[0].cases)
+    first = min(pieces, key=lambda piece: piece.system.version == "unknown")
+    cases = list(first.cases)
     seen: set[int] = set()
     for piece in pieces:
         _check_belongs(piece, first, seen)

@@ -65,7 +65,7 @@ def decide_stored(
     run: Run,
     baseline: Run | None,
     config: Path,
-    policies: PolicySources = (),
+    policies: PolicySources | Policy = (),
     accepted_by: str | None = None,
     observer: Observer | None = None,
     gating: bool = True,
@@ -84,15 +84,19 @@ def decide_stored(
         )
     if gating:
         require_applicable_rule(policy, baseline is not None)
+    if baseline and not policies:
+        run = replace(run, policy=policy)  # So that relaxing it since the run shows as a change.
     if baseline:
         check_baseline(baseline, run.project)
         run = _with_regrading(run, baseline, config, observer or Observer())
     return decide(_validated_here(run, config), policy, baseline, accepted_by=accepted_by)
 
 
-def _policy_for(run: Run, config: Path, policies: PolicySources) -> Policy:
+def _policy_for(run: Run, config: Path, policies: PolicySources | Policy) -> Policy:
     from oloproof.suite.policy import from_here, load_policy, project_files
 
+    if isinstance(policies, Policy):
+        return policies
     policy = load_policy(project_files(config), from_here(policies))
     return policy if policy.rules else run.policy
 

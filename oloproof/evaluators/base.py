@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from oloproof.model.errors import ConfigError, suggest
-from oloproof.model.evidence import Case, Sample, Verdict, failed
+from oloproof.model.evidence import Case, Sample, Verdict
 from oloproof.model.files import ProjectFiles
 from oloproof.model.media import without_media
 from oloproof.model.observer import Observer
@@ -18,6 +18,8 @@ from oloproof.model.run import Metric
 from oloproof.model.settings import Name, SettingError, Settings
 from oloproof.model.values import ABSENT, as_json, digest, lookup, paths_in
 from oloproof.privacy.secrets import excerpt, scrub
+
+NO_FIELD: dict[str, str | int] = {"field": "absent"}
 
 Grader = Callable[[Sample], Awaitable[Verdict]]
 """Raises MissingEvidenceError when it cannot grade, and an OloproofError to stop the run."""
@@ -101,17 +103,17 @@ class FieldEvaluator(Evaluator):
 
         async def grade(sample: Sample) -> Verdict:
             value = lookup(sample.output, path)
-            verdict = self._absent(sample.output) if value is ABSENT else check(value, sample)
+            verdict = self.absent(sample.output) if value is ABSENT else check(value, sample)
             if not verdict.reason:
                 return verdict
             return replace(verdict, reason=without_media(verdict.reason))
 
         return grade
 
-    def _absent(self, output: Any) -> Verdict:
+    def absent(self, output: Any) -> Verdict:
         deeper = [path for path in paths_in(output) if path.endswith(f".{self.field}")]
         hint = f", but has `{excerpt(deeper[0], 100)}`" if deeper else ""
-        return failed(f"the output has no `{self.field}`{hint}")
+        return Verdict("failed", reason=f"the output has no `{self.field}`{hint}", facts=NO_FIELD)
 
 
 class ReferenceEvaluator(FieldEvaluator):

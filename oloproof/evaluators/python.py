@@ -36,7 +36,10 @@ class PythonEvaluator(Evaluator):
         return self
 
     def definition(self, files: ProjectFiles) -> dict[str, Any]:
-        code = [code_digest(self.callable, files), declaration_of(self.callable).version]
+        code = [
+            code_digest(self.callable, files, with_state=True),
+            declaration_of(self.callable).version,
+        ]
         return {**super().definition(files), "callable": name_of(self.callable), "code": code}
 
     def metric(self, files: ProjectFiles) -> Metric:

@@ -80,8 +80,8 @@ class WordErrorRate(ReferenceEvaluator):
     def checker(self, files: ProjectFiles) -> Callable[[Any, Sample], Verdict]:
         return lambda value, sample: _score(words(self._reference(sample)), words(value))
 
-    def absent(self) -> Verdict:
-        return _worst(super().absent().reason)
+    def absent(self, output: Any) -> Verdict:
+        return replace(super().absent(output), outcome="scored", score=1.0)
 
     async def start(self, tools: Tools) -> Grader:
         if self.transcriber is None:

@@ -1,6 +1,7 @@
 """List how one suite differs from another, and which differences weaken the measure."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from oloproof.model.labels import MIN_AGREEMENT
 from oloproof.model.policy import Rule
@@ -17,6 +18,10 @@ def suite_changes(old: Outline, new: Outline) -> tuple[Change, ...]:
         fewer = new.replicates < old.replicates
         detail = f"{old.replicates} → {new.replicates}"
         changes.insert(0, Change("setting", "replicates", "edited", fewer, detail))
+    if new.policy.early_stopping != old.policy.early_stopping:
+        hides = new.policy.early_stopping and any(map(_passes_when_unsure, new.policy.rules))
+        detail = "on" if new.policy.early_stopping else "off"
+        changes.insert(0, Change("setting", "early_stopping", "edited", hides, detail))
     return tuple(changes)
 
 
@@ -63,7 +68,8 @@ def _evaluators(old: Outline, new: Outline) -> Iterator[Change]:
 def _validation(before: Metric, after: Metric, gated: bool) -> Iterator[Change]:
     """A first validation is free. One that now flatters the same judge needs a second look."""
     if not (before.validation and after.validation):
-        yield Change("validation", before.id, "added" if after.validation else "removed")
+        action: Literal["added", "removed"] = "added" if after.validation else "removed"
+        yield Change("validation", before.id, action, gated and action == "removed")
     elif set(before.validation.comparisons) != set(after.validation.comparisons):
         from oloproof.gate.agreement import agreement_of, flatters
 
@@ -95,14 +101,21 @@ def _rules(old: Outline, new: Outline) -> Iterator[Change]:
     yield from (Change("rule", rule_id, "added") for rule_id in remaining)
 
 
+def _passes_when_unsure(rule: Rule) -> bool:
+    """Then a wider interval or a stricter validation only makes a FAIL harder to reach."""
+    return "INSUFFICIENT_EVIDENCE" not in rule.block_on
+
+
 def _as_strict(new: Rule, old: Rule) -> bool:
     def at_most(smaller: float | None, larger: float | None) -> bool:
         return smaller == larger or (
             smaller is not None and larger is not None and smaller < larger
         )
 
+    same_caution = all(getattr(new, k) == getattr(old, k) for k in ("inference", *_JUDGING))
     return (
-        (new.metric, new.kind, new.scope) == (old.metric, old.kind, old.scope)
+        (same_caution or not _passes_when_unsure(new))
+        and (new.metric, new.kind, new.scope) == (old.metric, old.kind, old.scope)
         and new.lower_is_better == old.lower_is_better
         and all(at_most(getattr(new, key), getattr(old, key)) for key in _HIGHER_IS_LOOSER)
         and at_most(old.min, new.min)

@@ -26,6 +26,8 @@ class Column:
     before: Floats
     paired: Mask
     """The baseline ran the same case, and was graded the same way or went missing."""
+    outside: Mask
+    """A value fell outside the declared range."""
 
 
 class Table:
@@ -45,6 +47,12 @@ class Table:
         by_id = {record.id: record for record in self.baseline.cases} if self.baseline else {}
         pairs = ((record, by_id.get(record.id)) for record in self.run.cases)
         return [old if old and new.same_input(old) else None for new, old in pairs]
+
+    @cached_property
+    def in_baseline(self) -> Mask:
+        """The baseline has a case of this id, edited since or not."""
+        ids = {record.id for record in self.baseline.cases} if self.baseline else set()
+        return np.array([record.id in ids for record in self.run.cases])
 
     @cached_property
     def groups(self) -> NDArray[np.int64]:
@@ -75,19 +83,23 @@ class Table:
 
     def _build(self, metric: Metric) -> Column:
         cases, source = self.run.cases, metric.source
-        after = _array(
-            [_row(record, metric, source) for record in cases], self.run.replicates, metric
+        after, outside = _array(
+            [_row(r, metric, source) for r in cases], self.run.replicates, metric
         )
         included = np.array([source not in record.excluded for record in cases])
         if self.baseline is None:
-            return Column(after, included, np.full_like(after, np.nan), np.zeros_like(included))
+            return Column(
+                after, included, np.full_like(after, np.nan), np.zeros_like(included), outside
+            )
         old_source = self.baseline.source_like(self.metrics.get(source, metric))
         rows = [
             self._baseline_row(new, old, metric, old_source) if old else None
             for new, old in zip(cases, self.counterparts, strict=True)
         ]
-        before = _array([row or () for row in rows], self.baseline.replicates, metric)
-        return Column(after, included, before, included & np.array([r is not None for r in rows]))
+        before, _ = _array([row or () for row in rows], self.baseline.replicates, metric)
+        return Column(
+            after, included, before, included & np.array([r is not None for r in rows]), outside
+        )
 
     def _baseline_row(
         self, new: CaseRecord, old: CaseRecord, metric: Metric, old_source: str | None
@@ -109,10 +121,10 @@ def _row(record: CaseRecord, metric: Metric, source: str) -> Row:
     return [attempt.execution.measures.get(source) for attempt in record.attempts]
 
 
-def _array(rows: Sequence[Row], replicates: int, metric: Metric) -> Floats:
+def _array(rows: Sequence[Row], replicates: int, metric: Metric) -> tuple[Floats, Mask]:
     blank = [math.nan] * replicates
     values = np.array([row if len(row) == replicates else blank for row in rows], dtype=np.float64)
-    if metric.kind != "quantile":
-        # The guarantee rests on the declared range, so a value outside it is not evidence.
-        values[(values < metric.low) | (values > metric.high)] = np.nan
-    return values
+    # The guarantee rests on the declared range, so a value outside it is not evidence.
+    outside = ((values < metric.low) | (values > metric.high)) & (metric.kind != "quantile")
+    values[outside] = np.nan
+    return values, np.asarray(outside.any(axis=1))

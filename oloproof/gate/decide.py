@@ -11,7 +11,7 @@ from oloproof.gate.columns import Table
 from oloproof.gate.fit import check_rules
 from oloproof.gate.kinds import compares
 from oloproof.gate.measuring import Measurer
-from oloproof.gate.rules import decide_rule
+from oloproof.gate.rules import decide_rule, weigh_evidence
 from oloproof.model.errors import ExitCode
 from oloproof.model.policy import Policy, Rule
 from oloproof.model.result import SUITE_CHANGES, Decision, Gate, Measures, Result
@@ -31,9 +31,7 @@ def decide(
     check_rules(policy, run)
     table = Table(run, baseline)
     measurer = Measurer(table)
-    applies = {
-        r.id: baseline is not None or baseline_required or not compares(r) for r in policy.rules
-    }
+    applies = {rule.id: _applies(rule, table, baseline_required) for rule in policy.rules}
     decisions = [decide_rule(rule, measurer) for rule in policy.rules if applies[rule.id]]
     changes = _changes(run, baseline)
     if review_changes and any(change.weakens for change in changes):
@@ -73,10 +71,20 @@ def is_settled(run: Run, baseline: Run | None) -> bool:
     """Whether more cases could no longer change the gate's answer."""
     measurer = Measurer(Table(run, baseline))
     rules = [rule for rule in run.policy.rules if baseline or not compares(rule)]
-    decisions = [decide_rule(rule, measurer, with_outlook=False) for rule in rules]
+    decisions = [weigh_evidence(rule, measurer, with_outlook=False) for rule in rules]
     if any(d.state == "FAIL" and d.effect == "block" for d in decisions):
         return True
     return bool(decisions) and all(d.state != "INSUFFICIENT_EVIDENCE" for d in decisions)
+
+
+def _applies(rule: Rule, table: Table, baseline_required: bool) -> bool:
+    if not compares(rule):
+        return True
+    if table.baseline is None:
+        return baseline_required
+    # A new rule on a slice of new cases has nothing to compare until it is merged.
+    is_new = rule.scope and all(old.scope != rule.scope for old in table.baseline.policy.rules)
+    return not is_new or bool((table.within(rule.scope) & table.in_baseline).any())
 
 
 def _changes(run: Run, baseline: Run | None) -> tuple[Change, ...]:

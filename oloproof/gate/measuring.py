@@ -54,6 +54,15 @@ class Measurer:
         # Nothing to compare with. That is the baseline's own gap unless the suite changed.
         return bool(paired.sum() == included.sum())
 
+    def unpairable_share(self, metric_id: str, scope: Scope) -> float:
+        """Of the cases that the baseline has, those that edits have made incomparable."""
+        column = self.table.column(metric_id)
+        shared = column.included & self.table.within(scope) & self.table.in_baseline
+        return float((shared & ~column.paired).sum() / max(shared.sum(), 1))
+
+    def leaves_range(self, metric_id: str, scope: Scope) -> bool:
+        return bool((self.table.column(metric_id).outside & self.table.within(scope)).any())
+
     def timed_alike(self, metric_id: str) -> bool:
         run, baseline = self.table.run, self.table.baseline
         if self.table.metrics[metric_id].source != LATENCY:

@@ -5,24 +5,42 @@ from typing import Any
 from msgspec.structs import replace
 
 from oloproof.gate.judging import may_decide, measure_for
-from oloproof.gate.kinds import RULE_KINDS
+from oloproof.gate.kinds import RULE_KINDS, compares
 from oloproof.gate.measuring import Measured, Measurer
 from oloproof.gate.outlook import outlook
 from oloproof.model.policy import Rule, State
 from oloproof.model.result import Decision, Difference, Effect
 
 _UNDECIDED: State = "INSUFFICIENT_EVIDENCE"
+_NOT_REGRADABLE = "baseline_not_regradable"
 
 
-def decide_rule(rule: Rule, measurer: Measurer, with_outlook: bool = True) -> Decision:
-    decision = _obstacle(rule, measurer) or _weigh(rule, measurer, with_outlook)
-    if not may_decide(rule, measurer.table.metrics[rule.metric]):
-        decision = _withheld(decision)
-    if rule.requires_manual_review and decision.effect != "block":
+def decide_rule(rule: Rule, measurer: Measurer) -> Decision:
+    decision = weigh_evidence(rule, measurer, with_outlook=True)
+    if decision.effect == "block":
+        return decision
+    if decision.state == _UNDECIDED and measurer.table.run.status == "stopped_early":
+        # The run stopped for other rules' sake, and its remaining cases could fail this one.
+        return replace(decision, effect="block")
+    lost = measurer.unpairable_share(rule.metric, rule.scope) if compares(rule) else 0
+    if lost > rule.max_missing_fraction:
+        return replace(decision, state="MANUAL_REVIEW", reason=_NOT_REGRADABLE, effect="block")
+    if rule.requires_manual_review:
         effect = _effect(rule, "MANUAL_REVIEW")
         return replace(
             decision, state="MANUAL_REVIEW", reason="policy_requires_review", effect=effect
         )
+    return decision
+
+
+def weigh_evidence(rule: Rule, measurer: Measurer, with_outlook: bool) -> Decision:
+    """What the cases say, before anyone is asked to review it."""
+    decision = _obstacle(rule, measurer) or _weigh(rule, measurer, with_outlook)
+    if not may_decide(rule, measurer.table.metrics[rule.metric]):
+        return _withheld(decision)
+    if decision.state != "FAIL" and measurer.leaves_range(rule.metric, rule.scope):
+        # Counting it at the range's end, like a missing case, is known to be too kind.
+        return Decision(rule, _UNDECIDED, "value_outside_range", "block", decision.bounds)
     return decision
 
 
@@ -45,10 +63,14 @@ def _obstacle(rule: Rule, measurer: Measurer) -> Decision | None:
         return None
     if measurer.table.baseline is None:
         return Decision(rule, _UNDECIDED, "no_baseline", "block")
-    if not measurer.level(rule.metric, rule.scope, rule.inference).bounds.observed:
+    level = measurer.level(rule.metric, rule.scope, rule.inference)
+    if not level.bounds.observed:
         return Decision(rule, _UNDECIDED, "no_observations", "block")
     if not measurer.comparable(rule.metric, rule.scope):
-        return Decision(rule, "MANUAL_REVIEW", "baseline_not_regradable", "block")
+        # First, because accepting the review must not clear it too.
+        if level.bounds.missing / level.cases > rule.max_missing_fraction:
+            return Decision(rule, _UNDECIDED, "too_many_missing", "block")
+        return Decision(rule, "MANUAL_REVIEW", _NOT_REGRADABLE, "block")
     if not measurer.timed_alike(rule.metric):
         return Decision(rule, _UNDECIDED, "latency_not_comparable", _effect(rule, _UNDECIDED))
     return None

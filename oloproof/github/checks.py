@@ -2,6 +2,9 @@
 
 from typing import Literal
 
+from github.CommitStatus import CommitStatus
+from github.PaginatedList import PaginatedList
+
 from oloproof.github.rest import Rest
 
 StatusState = Literal["pending", "success", "failure", "error"]
@@ -17,6 +20,17 @@ def set_status(rest: Rest, sha: str, context: str, state: StatusState, descripti
         "statuses: write",
         lambda: commit.create_status(state, url, short, context),
     )
+
+
+def status_run(rest: Rest, sha: str, context: str) -> int | None:
+    """The workflow run that set the status last."""
+    # `Commit.get_statuses` uses a legacy path that GitHub no longer documents.
+    url = f"{rest.repo.url}/commits/{sha}/statuses"
+    statuses = PaginatedList(CommitStatus, rest.github.requester, url, None)
+    newest_first = rest.call("read the statuses", "statuses: read", lambda: statuses.get_page(0))
+    links = (status.target_url or "" for status in newest_first if status.context == context)
+    run_id = next(links, "").rpartition("/actions/runs/")[2]
+    return int(run_id) if run_id.isdecimal() else None
 
 
 def add_check(

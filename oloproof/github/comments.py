@@ -1,6 +1,7 @@
 """Keep exactly one comment on a pull request for each key, updated in place."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -39,12 +40,12 @@ class StickyComment:
         self._rest, self._issue, self._stamp = rest, rest.repo.get_issue(number), stamp
         self._opening = f"<!-- oloproof:{quote(key, safe='')} "
 
-    def write(self, markdown: str) -> bool:
-        """False if a newer run has already spoken."""
+    def write(self, markdown: str, moved_on: Callable[[], bool]) -> bool:
+        """False if a newer run has spoken, or the pull request has `moved_on` to another commit."""
         body = f"{self._opening}{' '.join(map(str, self._stamp))} -->\n{markdown}"
-        return self._rest.call("write the comment", _WRITE, lambda: self._write(body))
+        return self._rest.call("write the comment", _WRITE, lambda: self._write(body, moved_on))
 
-    def _write(self, body: str) -> bool:
+    def _write(self, body: str, moved_on: Callable[[], bool]) -> bool:
         """Safe to repeat: it looks before it posts, since a POST that failed may have landed."""
         ours = self._ours()
         if not ours:
@@ -55,10 +56,11 @@ class StickyComment:
         for comment in extra:
             with suppress(NotFoundError):
                 self._rest.call("delete a repeated comment", _WRITE, comment.delete)
-        if self._stamp_of(kept).supersedes(self._stamp):
+        if kept.body == body:
+            return True
+        if self._stamp_of(kept).supersedes(self._stamp) or moved_on():
             return False
-        if kept.body != body:
-            kept.edit(body)
+        kept.edit(body)
         return True
 
     def _ours(self, author: str | None = None) -> list[IssueComment]:

@@ -33,7 +33,8 @@ class NotFoundError(GitHubError):
 class Rest:
     def __init__(self, workflow: Workflow, token: str) -> None:
         self.workflow, self.token = workflow, token
-        self.patience_s: float = _PATIENCE_S
+        self._patience_s: float = _PATIENCE_S
+        self.hurried = False
         # PyGithub's own retries repeat a POST blindly, and its throttle adds seconds to each job.
         self.github = Github(
             auth=Auth.Token(token),
@@ -45,6 +46,10 @@ class Rest:
             seconds_between_writes=None,
         )
         self.repo = self.github.get_repo(workflow.repository)
+
+    def hurry(self) -> None:
+        """The runner kills a cancelled step after about ten seconds."""
+        self._patience_s, self.hurried = 1.5, True
 
     def call(self, doing: str, permission: str, request: Callable[[], T]) -> T:
         """`request` must be safe to repeat. `doing` completes "could not …"."""
@@ -64,9 +69,9 @@ class Rest:
             except Exception as error:  # PyGithub trips in many ways over a garbled reply.
                 problem, asked = f"its reply could not be read ({type(error).__name__})", None
             pause = next(pauses, None)
-            if pause is None or (pause := max(pause, asked or 0)) > self.patience_s:
+            if pause is None or (pause := max(pause, asked or 0)) > self._patience_s:
                 raise GitHubError(f"Could not {doing}: {problem}. Re-run the job later.")
-            self.patience_s -= pause
+            self._patience_s -= pause
             time.sleep(pause)
 
 

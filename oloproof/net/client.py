@@ -94,7 +94,7 @@ class Client:
 
         A timeout is not retried: the server may still be doing the work.
         """
-        tries = 0
+        tries, spent_ms = 0, 0.0
         while True:
             tries += 1
             try:
@@ -103,6 +103,8 @@ class Client:
                 if tries > self._retries:
                     raise
             else:
+                # A slow failure and its retry are one slow answer.
+                reply.latency_ms = spent_ms = spent_ms + reply.latency_ms
                 if not self._retryable(reply):
                     return reply
                 if (wait := retry_after(reply.headers)) is not None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from oloproof.model.evidence import Attempt, Case, CaseRecord, Execution, Failure, Verdict
 from oloproof.model.result import CaseMove, Result
 from oloproof.model.run import EGRESS_CATEGORIES, Egress, Run
+from oloproof.model.values import digest
 from oloproof.privacy.secrets import holds_secret, scrub
 
 Rewrite = Callable[[Any, tuple[Egress, ...]], Any]
@@ -75,10 +76,17 @@ def scrub_verdict(verdict: Verdict) -> Verdict:
 class _Withholding:
     def __init__(self, run: Run, allowed: Iterable[Egress]) -> None:
         self._kept = set(allowed) - set(run.withheld)
+        self._hides_slices = "raw_inputs" not in (*self._kept, *run.withheld)
+        self._named = {rule.scope for rule in run.policy.rules}
         self._keeps_text = self._kept.issuperset(PRIVATE_REPOSITORY_EGRESS)
 
     def _value(self, value: Any, categories: tuple[Egress, ...]) -> Any:
         return value if self._kept.issuperset(categories) else None
+
+    def slice_value(self, key: str, value: str) -> str:
+        """Metadata is content too, unless the policy itself names it."""
+        hidden = self._hides_slices and (key, value) not in self._named
+        return f"withheld-{digest(value)[:6]}" if hidden else value
 
     def record(self, record: CaseRecord) -> CaseRecord:
         if self._keeps_text and not any(attempt.execution.media for attempt in record.attempts):
@@ -93,7 +101,9 @@ class _Withholding:
             )
             for attempt in record.attempts
         )
-        return replace(record, case=self._value(record.case, ("raw_inputs",)), attempts=attempts)
+        slices = {key: self.slice_value(key, value) for key, value in record.slices.items()}
+        case = self._value(record.case, ("raw_inputs",))
+        return replace(record, case=case, slices=slices, attempts=attempts)
 
     def run(self, run: Run) -> Run:
         alignment = run.alignment and replace(
@@ -138,6 +148,10 @@ def restrict_result(result: Result, allowed: Iterable[Egress]) -> Result:
         result,
         run=withholding.run(result.run),
         baseline=baseline and restrict(baseline, allowed),
+        slices={
+            f"{key}={withholding.slice_value(key, value)}": result.slices[f"{key}={value}"]
+            for key, _, value in (name.partition("=") for name in result.slices)
+        },
         broke=moves(result.broke),
         fixed=moves(result.fixed),
         flaky=moves(result.flaky),

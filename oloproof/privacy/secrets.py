@@ -19,11 +19,14 @@ MIN_GUESSED_LENGTH = 6
 """A shorter value under a secret-sounding name is more likely a flag such as `true`."""
 
 _SECRET_NAME = re.compile(
-    r"(?:^|[-_.])(?:(?:api|access|auth)?(?:token|key)|secrets?|pass(?:word|wd|phrase)?|creds?"
-    r"|credentials?|auth|authorization|cookie|sig|signature|bypass|pat|dsn|jwt)"
+    r"(?:(?:^|[-_.])(?:(?:api|access|auth)?keys?|tokens|pass|creds?|credentials?|auth|cookie"
+    r"|authorization|sig|signature|bypass|pat|dsn|jwt|connection.?string)"
+    r"|[-_.]pwd|token|secrets?|pass(?:word|wd|phrase)|webhook(?:.url)?)"
     r"(?:[-_.](?!(?:file|path|dir|url|sock|env|id|name)$)|\d*$)",
     re.IGNORECASE,
 )
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]{6,})@")
+_PAIR_VALUE = re.compile(r"(?:^|;)[^=;]+=([^;]{8,})")
 _CREDENTIAL_SHAPES = re.compile(
     r"(?<=://)[^/\s@]{1,500}(?=@)"
     r"|(?<=Bearer )(?!tokens?\b)[\w.~+/=-]{6,}"
@@ -44,6 +47,9 @@ def register(secret: str) -> None:
     secret = secret.strip()
     if len(secret) < 3 or secret in _spellings:
         return
+    # A cookie header or a connection string may be echoed a part at a time.
+    for part in _PAIR_VALUE.findall(secret):
+        register(part)
     escaped = json.dumps(secret)[1:-1]
     forms = {secret, escaped, escaped.replace("/", r"\/")}
     raw = os.fsencode(secret)
@@ -58,8 +64,11 @@ def register(secret: str) -> None:
 def register_environment() -> None:
     """User code reads its tokens from the environment, and may let them slip."""
     for name, value in os.environ.items():
-        if sounds_secret(name) and len(value) >= MIN_GUESSED_LENGTH:
+        is_count = value.isdecimal() and name.lower().endswith("tokens")
+        if sounds_secret(name) and len(value) >= MIN_GUESSED_LENGTH and not is_count:
             register(value)
+        for password in _URL_PASSWORD.findall(value):
+            register(password)
 
 
 def holds_secret(value: Any) -> bool:
@@ -79,7 +88,7 @@ def scrub(value: Any) -> Any:
         return {scrub(key): scrub(child) for key, child in value.items()}
     if isinstance(value, list):
         return [scrub(child) for child in value]
-    return value
+    return MASK if isinstance(value, int) and str(value) in _spellings else value
 
 
 def scrub_message(text: str) -> str:

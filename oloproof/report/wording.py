@@ -35,11 +35,12 @@ _FINDINGS = {
     "interval_overlaps_margins": "may have moved by more than {margin}",
     "no_observations": "nothing was observed",
     "no_baseline": "there is no baseline to compare with",
-    "baseline_not_regradable": "the baseline cannot be graded the new way",
+    "baseline_not_regradable": "the baseline cannot be graded as the suite now is",
     "latency_not_comparable": "the two sides were not timed in the same job",
     "evaluator_not_validated": "its judge is not validated",
     "policy_requires_review": "the policy asks for a person's review",
     "suite_weakened": "this change weakens the suite or its policy",
+    "value_outside_range": "a value is outside its declared range",
     "too_many_missing": "too many cases are missing",
 }
 REASONS = tuple(_FINDINGS)
@@ -145,6 +146,7 @@ def next_steps(result: Result, quote: Quote, accept: str, get_baseline: str) -> 
         "no_observations": fix_missing,
         "too_many_missing": fix_missing,
         "missing_could_change_outcome": fix_missing,
+        "value_outside_range": "Widen the metric's range to hold every value, or fix the system.",
         "latency_not_comparable": "Time both sides in one job, with a baseline URL.",
     }
     steps = []

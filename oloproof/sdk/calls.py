@@ -77,7 +77,11 @@ def compare(
     """Decide two runs that exist already. A run is a result, a run file, an id or `latest`."""
     path = Path(config or _CONFIG)
     run, old = _run(candidate, path), _run(baseline, path)
-    return decide_stored(run, old, path, as_sources(policy), accepted_by, _Logged())
+    # A policy that was given in code is not replaced by files that happen to lie nearby.
+    own = not (policy or config or run.policy.files) and run.policy.rules
+    return decide_stored(
+        run, old, path, run.policy if own else as_sources(policy), accepted_by, _Logged()
+    )
 
 
 def assert_gate(result: Result) -> None:

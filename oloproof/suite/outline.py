@@ -1,5 +1,6 @@
 """Work out what a suite measures: its metrics, and its cases as a run will record them."""
 
+import re
 from collections.abc import Sequence
 from functools import cache, partial
 
@@ -9,10 +10,11 @@ from oloproof.model.evidence import Case, CaseRecord
 from oloproof.model.files import ProjectFiles
 from oloproof.model.run import LATENCY, Metric
 from oloproof.model.settings import SettingError
-from oloproof.model.values import ABSENT, digest, paths_in
+from oloproof.model.values import ABSENT, digest, paths_in, texts_in
 from oloproof.privacy.secrets import scrub
 from oloproof.suite.config import DerivedMetric
 
+_UNTYPED = re.compile(r"\s*([-+]?[0-9][0-9.,e+-]*|true|false)\s*", re.IGNORECASE)
 MAX_SLICE_VALUES = 200
 
 
@@ -59,6 +61,8 @@ def case_records(
 
     def record(case: Case) -> CaseRecord:
         reference = [] if case.expected is ABSENT else [case.expected]
+        if case.from_table and any(map(_UNTYPED.fullmatch, texts_in(reference))):
+            reference.append("cells")  # As a cell, it matches more than the same text in JSON.
         contents = {digest(n): digest_of(n) for e in with_files for n in e.case_files(case)}
         slices = {key: scrub(case.slice_value(key)) for key in slice_keys}
         return CaseRecord(

@@ -1,5 +1,6 @@
 """What the engine needs from any system."""
 
+import sys
 from abc import ABC, abstractmethod
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -38,4 +39,4 @@ class System(ABC):
 
 def read_measures(sources: tuple[str, ...], **documents: object) -> dict[str, float]:
     values = {source: lookup(documents, source) for source in sources}
-    return {source: float(value) for source, value in values.items() if is_number(value)}
+    return {s: float(v) for s, v in values.items() if is_number(v) and abs(v) < sys.float_info.max}

@@ -52,8 +52,9 @@ def _expand(text: str, where: str, key: str = "") -> str:
     if bare := re.search(r"(?:^| )\$([A-Z][A-Z0-9_]+)$", text):
         raise ConfigError(f"system.http.{where}: write the variable in braces, as ${{{bare[1]}}}.")
     expanded = VARIABLE.sub(value_of, text)
-    if secrets.sounds_secret(key) and not any(placeholders(expanded)):
-        secrets.register(expanded.rpartition(" ")[2])
+    is_count = expanded.isdecimal() and key.lower().endswith("tokens")
+    if secrets.sounds_secret(key) and not (is_count or any(placeholders(expanded))):
+        secrets.register(expanded if key.lower() == "cookie" else expanded.rpartition(" ")[2])
     return expanded
 
 
@@ -64,7 +65,8 @@ def _parse_url(text: str) -> httpx.URL:
         url = httpx.URL()
     secrets.register(url.password or url.username)
     for name, value in url.params.multi_items():
-        if secrets.sounds_secret(name) and not any(placeholders(value)):
+        is_key = secrets.sounds_secret(name) or (name == "code" and len(value) >= 16)
+        if is_key and not any(placeholders(value)):
             secrets.register(value)
     if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
         raise ConfigError(
@@ -117,13 +119,21 @@ class RequestBuilder:
 
     @property
     def identity(self) -> str:
-        """Credentials are left out, so that a new token can resume a run."""
+        """Credentials from the environment are left out, so that a new token can resume a run."""
 
-        def public(values: dict[str, str]) -> dict[str, str]:
-            return {k: v for k, v in values.items() if not secrets.sounds_secret(k)}
+        def public(written: dict[str, str], expanded: dict[str, str]) -> list[tuple[str, str]]:
+            return [
+                (k, v if secrets.sounds_secret(k) else expanded.get(k, expanded.get(k.lower(), "")))
+                for k, v in written.items()
+            ]
 
         settings = self._settings
-        shape = settings.method, settings.body, public(self._query), public(self._headers)
+        shape = (
+            settings.method,
+            settings.body,
+            public(settings.query, self._query),
+            public(settings.headers, self._headers),
+        )
         return digest(str(self.url), shape)
 
     def build(self, case: Case, loaded: Case | None = None) -> httpx.Request:

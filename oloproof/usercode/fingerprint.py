@@ -1,43 +1,68 @@
 """Digests of user code, to tell when it has changed."""
 
 import ast
+import builtins
 import inspect
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from oloproof.model.files import MB, ProjectFiles
 from oloproof.model.values import digest
 
-if TYPE_CHECKING:
-    from oloproof.model.files import ProjectFiles
-
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_INERT_DECORATORS = {
+    "oloproof",
+    "evaluator",
+    "system",
+    "dataclass",
+    "functools",
+    "cache",
+    "lru_cache",
+}
+"""Any other may register its function somewhere that is used."""
+_SETTINGS_FILE = re.compile(r"[\w./-]{1,200}\.(json|ya?ml|toml|txt|csv|md)")
 
 
-def function_digest(function: Callable[..., Any]) -> str:
-    """Of a loaded function: its source, and the plain values that it closes over."""
+def function_digest(function: Callable[..., Any], with_state: bool = False) -> str:
+    """Of a loaded function: its source, and the plain values that it closes over.
+
+    `with_state` adds the lists, dicts and attributes that it was made with.
+    """
     inner = inspect.unwrap(getattr(function, "func", function))
+    owner = getattr(inner, "__self__", None) if inspect.isroutine(inner) else inner
     inner = inner if inspect.isroutine(inner) else type(inner).__call__
     try:
         source = inspect.getsource(inner)
     except (OSError, TypeError):
         code = getattr(inner, "__code__", None)
         source = repr((code.co_code, code.co_names, _plain(code.co_consts)) if code else inner)
-    values = [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]
+    bound = [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]
+    bound += getattr(owner, "__dict__", {}).values() if with_state else ()
+    shared = []
     with suppress(TypeError, ValueError):
         closure = inspect.getclosurevars(inner)
-        values += [*closure.nonlocals.values(), *(inner.__defaults__ or ())]
-        values += [closure.globals[name] for name in sorted(closure.globals)]
-    return digest(source, _plain(values))
+        bound += [*closure.nonlocals.values(), *(inner.__defaults__ or ())]
+        shared = [closure.globals[name] for name in sorted(closure.globals)]
+    return digest(source, _plain(bound, depth=4 * with_state), _plain(shared))
 
 
-def _plain(values: Any) -> list[str]:
-    return [repr(value) for value in values if isinstance(value, str | int | float)]
+def _plain(values: Iterable[Any], depth: int = 0) -> list[Any]:
+    found: list[Any] = []
+    for value in values:
+        if isinstance(value, str | int | float):
+            found.append(repr(value))
+        elif depth and isinstance(value, set | frozenset):
+            found.append(sorted(_plain(value)))
+        elif depth and isinstance(value, list | tuple | dict):
+            found.append(_plain(value.items() if isinstance(value, dict) else value, depth - 1))
+    return found
 
 
-def source_digest(target: str, files: "ProjectFiles") -> str:
-    """Of `module:function` and the project code it uses, read without running any of it.
+def source_digest(target: str, files: ProjectFiles) -> str:
+    """Of `module:function` and the project code and settings it names, without running any.
 
     Comments, layout and unrelated functions in the same module do not count.
     """
@@ -56,7 +81,13 @@ def source_digest(target: str, files: "ProjectFiles") -> str:
             continue  # Importing it will report this, with the place.
         statements, names = _reachable(tree.body, wanted)
         sources[f"{module}:{wanted}"] = [_shape(s) for s in statements if not _is_import(s)]
-        found = set(_imports(statements, names, list(path.parent.parts))) - seen
+        package = module.split(".")[: None if path.name == "__init__.py" else -1]
+        imports = set(_imports(statements, names, package))
+        sources[f"{module}:{wanted} imports"] = sorted(map(str, imports))
+        sources |= {
+            n: [files.read_bytes(n, 64 * MB)] for n in _named_files(statements, path, files)
+        }
+        found = imports - seen
         seen |= found
         pending += found
     return digest(sources)
@@ -72,10 +103,20 @@ def _shape(node: Any) -> Any:
     return [type(node).__name__, fields]
 
 
-def _find(module: str, files: "ProjectFiles") -> PurePosixPath | None:
+def _find(module: str, files: ProjectFiles) -> PurePosixPath | None:
     stem = module.replace(".", "/")
-    paths = [f"{stem}.py", f"{stem}/__init__.py"] if stem else []
+    ends = (".py", "/__init__.py") if stem else ()
+    paths = [f"{root}{stem}{end}" for root in ("", "src/") for end in ends]
     return next((PurePosixPath(path) for path in paths if files.exists(path)), None)
+
+
+def _named_files(
+    statements: list[ast.stmt], module: PurePosixPath, files: ProjectFiles
+) -> set[str]:
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    texts = {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
+    names = [text for text in texts if _SETTINGS_FILE.fullmatch(text) and text[0] != "/"]
+    return {p for name in names for p in (name, str(module.parent / name)) if files.exists(p)}
 
 
 def _is_import(statement: ast.AST) -> bool:
@@ -93,7 +134,8 @@ def _bound_as(alias: ast.alias) -> str:
 def _affected_by(statement: ast.stmt) -> set[str]:
     """The module-level names that a statement may bind or change."""
     if isinstance(statement, _DEFINITIONS):
-        return {statement.name}
+        decorators = {name for node in statement.decorator_list for name in _names_in(node)}
+        return {statement.name, *["*"] * bool(decorators - _INERT_DECORATORS - set(dir(builtins)))}
     if isinstance(statement, ast.Assign):
         return {name for target in statement.targets for name in _names_in(target)}
     if isinstance(statement, ast.AnnAssign | ast.AugAssign):

@@ -76,7 +76,7 @@ def _load(target: str) -> Callable[..., Any]:
     module, _, name = target.partition(":")
     function: object = reduce(getattr, name.split("."), importlib.import_module(module))
     if not callable(function):
-        raise TypeError(f"{name} is not a function")
+        raise AttributeError(f"{name} is not a function")
     return function
 
 
@@ -85,4 +85,8 @@ def _describe(error: BaseException) -> str:
     own = [frame for frame in frames if frame.filename.startswith(sys.path[0])]
     own = [frame for frame in own if "site-packages" not in frame.filename]
     place = f" at {os.path.relpath(own[-1].filename)}:{own[-1].lineno}" if own else ""
-    return f"{type(error).__name__}{place}: {error}"
+    if isinstance(error, ImportError | SyntaxError | AttributeError | NameError):
+        return f"{type(error).__name__}{place}: {error}"
+    # Other messages may quote data, so they go the way of prints, which `egress` governs.
+    print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
+    return f"{type(error).__name__}{place}"

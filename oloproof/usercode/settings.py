@@ -28,5 +28,9 @@ def name_of(target: Any) -> str:
     return target if isinstance(target, str) else getattr(target, "__name__", type(target).__name__)
 
 
-def code_digest(target: Any, files: ProjectFiles) -> str:
-    return source_digest(target, files) if isinstance(target, str) else function_digest(target)
+def code_digest(target: Any, files: ProjectFiles, with_state: bool = False) -> str:
+    return (
+        source_digest(target, files)
+        if isinstance(target, str)
+        else function_digest(target, with_state)
+    )

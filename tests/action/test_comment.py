@@ -50,6 +50,9 @@ def test_an_older_run_does_not_overwrite_a_newer_one(repo, baseline, broken, new
     assert repo.run(newer, candidate_url=broken.url).code == 1
     assert repo.run(older).code == 0
     assert "Merge blocked" in repo.comment
+    assert [s["state"] for s in repo.state.statuses if s["sha"] == newer.run["head_sha"]][
+        -1
+    ] == "failure"
 
 
 def test_thousands_of_multibyte_regressions_fit(repo, project, serve):
@@ -147,3 +150,18 @@ def test_a_token_in_the_candidates_url_goes_nowhere(repo, baseline, serve):
     step = repo.pull_request(candidate_url=f"{service.url}/?x-protection-bypass=opensesame42")
     assert (step.code, service.calls[0].query) == (3, {"x-protection-bypass": "opensesame42"})
     assert "opensesame42" not in everything_that_left(repo, step)
+
+
+def test_a_public_repository_shows_neither_slice_values_nor_an_import_errors_text(
+    repo, project, good
+):
+    repo.state.private = False
+    project.suite(good.url, rules=[NONE_BREAK], slices=["metadata.customer"])
+    project.cases(numbered_cases(10, metadata={"customer": "PRIVATE"}))
+    steps = [repo.push(), repo.pull_request()]
+    assert "customer=withheld-" in repo.comment
+    project.write("app.py", "raise ValueError('bad row: PRIVATE')")
+    project.config(system={"callable": "app:answer"})
+    steps.append(repo.pull_request())
+    assert "ValueError at app.py:1" in repo.comment
+    assert "PRIVATE" not in everything_that_left(repo, *steps)

@@ -166,3 +166,15 @@ def test_a_lost_shards_cases_are_missing(repo, project, good):
     assert sharded(repo, repo.pull_event(), []).code == 3
     assert sharded(repo, repo.branch_event("push"), [1, 2, 4]).code == 3
     assert len(repo.artifacts("baseline")) == 1
+
+
+def test_a_shard_that_fails_on_a_rerun_is_not_replaced_by_its_earlier_piece(repo, baseline):
+    event = repo.propose()
+    assert sharded(repo, event, [1, 2, 3, 4]).code == 0
+    assert repo.rerun(event, shard="2/4", candidate_url="").code == 2
+    assert repo.run(event, shard="merge").code == 3
+
+
+def test_a_failed_deployment_is_not_tested_at_a_fixed_url(repo, baseline, good):
+    repo.propose()
+    assert repo.run(deployed(repo, "change-1", "", "failure"), candidate_url=good.url).code == 2

@@ -188,3 +188,21 @@ def test_only_a_writer_can_accept_and_only_this_commit(repo, project, baseline, 
     assert "accepted by `maintainer`" in repo.comment
     assert repo.rerun(event, candidate_url=broken.url).code == 1
     assert repo.pull_request().code == 4
+
+
+def test_a_comparison_does_not_pass_on_the_few_cases_that_main_left_comparable(
+    repo, project, suite, broken
+):
+    repo.state.private = False
+    repo.push()
+    project.cases([*numbered_cases(1), *numbered_cases(10, metadata={"tag": 1})[1:]])
+    repo.commit()
+    step = repo.pull_request(candidate_url=broken.url)
+    assert (step.code, step.reasons) == (4, {"none-break": "baseline_not_regradable"})
+
+
+def test_moving_and_renaming_the_suite_is_not_installing_it(repo, project, baseline, broken):
+    for name in ("oloproof.yaml", "release.yaml", "cases.jsonl"):
+        project.write(f"evals/{name}", project.read(name).replace("demo", "other"))
+        (project.root / name).unlink()
+    assert repo.pull_request(config="evals/oloproof.yaml", candidate_url=broken.url).code == 4

@@ -67,7 +67,7 @@ def test_a_binary_body_is_kept_in_a_folder_for_its_version(project, serve):
         "mislabelled": "the output is labelled png, but holds jpeg",
         "empty": "the output is empty",
         "json": "no output media was recorded",
-        "page": "missing: system reply is not valid JSON within 100 levels",
+        "page": "missing: system reply is not JSON, or nests more than 100 deep",
     }
     sha256 = hashlib.sha256(PNG).hexdigest()
     assert found["image"]["execution"]["output"] == f"sha256:{sha256}"

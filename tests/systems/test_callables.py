@@ -39,6 +39,7 @@ def test_the_current_case_is_right_under_concurrency(project, kind, pause):
         ("os._exit(0)", "ended the process"),
         ("os.kill(os.getpid(), 11)", "ended the process"),
         ("def (", "SyntaxError"),
+        ("raise ValueError('no licence')", "ValueError: no licence"),
         ("pass", "has no attribute 'answer'"),
     ],
 )
@@ -171,3 +172,17 @@ def test_an_evaluator_that_errs_leaves_the_case_missing(project, body, settings)
     with_evaluator(project, body, {"id": "any", "metric": "correct", "min": 0}, **settings)
     run = project.cli("run", "--json")
     assert (run.code, run.json["metrics"]["correct"]["missing"]) == (3, 40)
+
+
+def test_secrets_under_their_usual_names_are_masked_even_in_part(project):
+    names = ["PGPASSWORD", "MYSQL_PWD", "OPENAI_API_KEYS", "SLACK_WEBHOOK_URL", "clientSecret"]
+    env = {name: f"{number}hidden-value" for number, name in enumerate(names)}
+    env |= {"DATABASE_URL": "postgres://app:5hidden-value@db", "COOKIE": "id=6hidden-value; a=b"}
+    source = """
+        def answer(case):
+            return {"answer": [f"{n}hidden" + "-value" for n in range(7)] + [100000]}
+    """
+    with_code(project, source, 1)
+    project.cli("run", env=env | {"MAX_TOKENS": "100000"})
+    shown = project.cli("inspect", "latest", "--case", "c0").out
+    assert '"[redacted]", ' * 7 + "100000" in shown

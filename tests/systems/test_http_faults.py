@@ -156,3 +156,18 @@ def test_a_token_that_the_service_echoes_is_kept_nowhere(project, serve, userinf
     assert "[redacted]" in shown
     for trace in (b"9f8e7d6c", b"bWU6dG9r"):
         assert trace not in project.stored_bytes() + shown.encode()
+
+
+def test_latency_includes_a_slow_failure_that_was_retried(project, serve):
+    def answer(request):
+        return (
+            answering()(request) if len(service.calls) > 1 else time.sleep(0.3) or Reply(status=503)
+        )
+
+    service = serve(answer)
+    project.suite(
+        service.url,
+        1,
+        metrics=[{"id": "p50", "type": "quantile", "source": "latency_ms", "quantile": 0.5}],
+    )
+    assert project.cli("run", "--json").json["metrics"]["p50"]["estimate"] >= 300

@@ -37,6 +37,8 @@ def command(
     """Run the suite against the system, and decide its policy."""
     if baseline is not None and baseline_url is not None:
         raise click.UsageError("Give --baseline or --baseline-url, not both.")
+    if out and baseline and out.resolve() == Path(baseline).resolve():
+        raise click.UsageError("--out would overwrite the baseline. Name another file.")
     from oloproof.cli.reports import Reports
     from oloproof.console import TerminalObserver
     from oloproof.engine.evaluating import run_and_decide, run_live_baseline
@@ -61,7 +63,7 @@ def command(
         if how.shard:
             _finish_shard(run_suite(suite, how), out, reports.as_json)
         if baseline_url is not None:
-            how = replace(how, baseline=run_live_baseline(loaded, baseline_url, "live", how))
+            how = replace(how, baseline=run_live_baseline(loaded, baseline_url, suite, how))
         result = run_and_decide(suite, how, reports.accepted_by)
         if out:
             save_run(result.run, out)

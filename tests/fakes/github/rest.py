@@ -215,6 +215,12 @@ def create_status(call, sha):
     return {"state": status["state"], "context": status["context"]}
 
 
+@route("GET", "/commits/{ref}/statuses", "statuses: read")
+def list_statuses(call, ref):
+    found = [status for status in call.state.statuses[::-1] if status["sha"] == ref]
+    return [{key: value for key, value in s.items() if key != "sha"} for s in call.page(found)]
+
+
 @route("POST", "/check-runs", "checks: write", 201)
 def create_check(call):
     check = call.request.json

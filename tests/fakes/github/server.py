@@ -10,7 +10,13 @@ from tests.fakes.github.state import BOT, NAME, State
 from tests.support.service import Reply, Service
 
 TOKEN = "ghs_standInJobToken0123456789"
-READ = {"contents: read", "actions: read", "pull-requests: read", "deployments: read"}
+READ = {
+    "contents: read",
+    "actions: read",
+    "pull-requests: read",
+    "deployments: read",
+    "statuses: read",
+}
 WRITE = {"pull-requests: write", "checks: write", "statuses: write"}
 
 
