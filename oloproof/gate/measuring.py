@@ -58,7 +58,7 @@ class Measurer:
         """Of the cases that the baseline has, those that edits have made incomparable."""
         column = self.table.column(metric_id)
         shared = column.included & self.table.within(scope) & self.table.in_baseline
-        return float((shared & ~column.paired).sum() / max(shared.sum(), 1))
+        return int((shared & ~column.paired).sum()) / max(int(shared.sum()), 1)
 
     def leaves_range(self, metric_id: str, scope: Scope) -> bool:
         return bool((self.table.column(metric_id).outside & self.table.within(scope)).any())

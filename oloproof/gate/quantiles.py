@@ -78,6 +78,6 @@ def _clustered(quantile: float, values: Floats, units: Units, confidence: float)
         return Method("betting_quantile@1", None, lambda _: stats.Interval(-math.inf, math.inf))
     wanted = quantile * shares(len(candidates) - 1, False).mean() - 1e-12
     middle = bisect_left(
-        range(len(candidates)), True, key=lambda i: shares(i, False).mean() >= wanted
+        range(len(candidates)), True, key=lambda i: bool(shares(i, False).mean() >= wanted)
     )
     return Method("betting_quantile@1", value_at(middle), interval)

@@ -1,6 +1,7 @@
 """Reduce cases to independent units. Repeats and related cases never count as new ones."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,6 @@ def case_means(values: Floats, missing_as: float | None = None) -> Floats:
     return _divide(np.nansum(values, axis=1), (~absent).sum(axis=1))
 
 
-def _divide(totals: NDArray[np.generic], counts: NDArray[np.generic]) -> Floats:
+def _divide(totals: NDArray[Any], counts: NDArray[Any]) -> Floats:
     out = np.full(len(totals), np.nan)
     return np.asarray(np.divide(totals, counts, out=out, where=counts.astype(bool)))

@@ -54,5 +54,5 @@ def _variance(gained: int | Integers, lost: int | Integers, n: int, difference: 
     spread = difference * (1 - difference)
     linear = gained + lost - (2 * n - gained + lost) * difference
     loss_rate = (linear + np.sqrt(linear * linear + 8.0 * n * lost * spread)) / (4 * n)
-    variance: Floats = 2 * loss_rate + spread
+    variance: Floats = np.asarray(2 * loss_rate + spread)
     return variance
