@@ -55,9 +55,9 @@ SAVED = {
     "unicode-text.txt": table("\t").encode("utf-16"),
     "title.csv": "Support cases, March,,\r\n,,\r\n" + table() + ",,\r\n\r\n",
     "headings.csv": table(header=("ID", " Input.Text ", "EXPECTED.ANSWER")),
-    "remarks.csv": table(lineterminator=",Remarks\r\n"),
+    "remarks.csv": table().replace("\r\n", ",Remarks\r\n"),
     "spaced.csv": table(quoting=csv.QUOTE_ALL).replace('","', '", "'),
-    "spare-columns.csv": table(lineterminator=",,\r\n"),
+    "spare-columns.csv": table().replace("\r\n", ",,\r\n"),
 }
 
 
