@@ -39,7 +39,7 @@ audit: .venv/dev
 	$(BIN)/python -m tests.audit
 
 bench: .venv/dev
-	.ci/tools ffmpeg
+	.ci/tools ffmpeg builder
 	$(BIN)/python -m tests.bench $(ONLY)
 
 schemas: .venv/dev

@@ -15,11 +15,11 @@ import msgspec
 from github.Artifact import Artifact as Listed
 from github.PaginatedList import PaginatedList
 
-from oloproof.github.rest import PAGE, GitHubError, Rest, rate_limit_wait, refusal
+from oloproof.github.rest import PAGE, GitHubError, Rest, rate_limit_wait, refusal, retryable
 from oloproof.model.errors import MissingEvidenceError
 from oloproof.model.files import MB
 from oloproof.model.record import Record
-from oloproof.net.client import Client, Reply, worth_retrying
+from oloproof.net.client import Client
 
 MAX_ARCHIVE_BYTES = 512 * MB
 MAX_UNPACKED_BYTES = 2048 * MB
@@ -124,16 +124,12 @@ def _too_large(what: str, limit: int) -> GitHubError:
     )
 
 
-def _retryable(reply: Reply) -> bool:
-    return worth_retrying(reply) or (reply.status == 403 and "retry-after" in reply.headers)
-
-
 async def _fetch(rest: Rest, artifact: Artifact, what: str) -> bytes:
     workflow = rest.workflow
     url = f"{workflow.api_url}/repos/{workflow.repository}/actions/artifacts/{artifact.id}/zip"
     headers = {"authorization": f"Bearer {rest.token}", "user-agent": "oloproof"}
     client = Client(
-        "GitHub", timeout_s=300, retries=3, max_bytes=MAX_ARCHIVE_BYTES, retryable=_retryable
+        "GitHub", timeout_s=300, retries=3, max_bytes=MAX_ARCHIVE_BYTES, retryable=retryable
     )
     async with client:
         reply = await client.send(httpx.Request("GET", url, headers=headers))

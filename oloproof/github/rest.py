@@ -8,6 +8,7 @@ from github import Auth, Github, GithubException
 
 from oloproof.github.workflow import Workflow
 from oloproof.model.errors import OloproofError
+from oloproof.net.client import Reply, worth_retrying
 from oloproof.privacy.secrets import excerpt
 
 T = TypeVar("T")
@@ -95,3 +96,8 @@ def rate_limit_wait(status: int, headers: Mapping[str, object], message: str) ->
     if str(headers.get("x-ratelimit-remaining")) == "0":
         return float(str(headers.get("x-ratelimit-reset", 0))) - time.time() + 1
     return 60 if status == 429 or "rate limit" in message.lower() else None
+
+
+def retryable(reply: Reply) -> bool:
+    """For the transfers that PyGithub does not make."""
+    return worth_retrying(reply) or (reply.status == 403 and "retry-after" in reply.headers)

@@ -13,7 +13,7 @@ from typing import Any
 
 import httpx
 
-from oloproof.github.rest import GitHubError
+from oloproof.github.rest import GitHubError, retryable
 from oloproof.github.workflow import Workflow
 from oloproof.model.errors import MissingEvidenceError
 from oloproof.model.files import MB
@@ -42,7 +42,7 @@ def upload(workflow: Workflow, name: str, archive: bytes) -> int:
         )
 
     async def work() -> int:
-        async with Client("GitHub", timeout_s=120, retries=3) as client:
+        async with Client("GitHub", timeout_s=120, retries=3, retryable=retryable) as client:
             return await _Upload(workflow, name, client).send(archive)
 
     try:

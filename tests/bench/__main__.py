@@ -14,6 +14,7 @@ SECTIONS = {
     "commands": everyday.commands,
     "intervals": everyday.intervals,
     "workbench": everyday.workbench,
+    "image": everyday.image,
 }
 
 

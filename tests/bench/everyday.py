@@ -9,6 +9,7 @@ from oloproof import stats
 from tests.audit.table import Table
 from tests.bench import pages, suites
 from tests.bench.timing import OURS, median, once
+from tests.packaging.image import Image
 from tests.support.action import Repository
 from tests.support.processes import ROOT, Finished
 
@@ -131,4 +132,14 @@ def workbench(folder, service):
     (folder / "pages").mkdir()
     for page, seconds in pages.measure(folder / "pages").items():
         table.add(page, f"{seconds * 1000:.0f} ms", met=seconds < 0.2 or page.startswith("once:"))
+    return table
+
+
+def image(folder, service):
+    table = Table("The image, with no layer cached", ("Build", "Size"))
+    started = time.perf_counter()
+    built, project = Image(folder), suites.http_suite(folder / "image", service, 1, 1)
+    seconds = time.perf_counter() - started
+    size = built.run(project.root, {}, ["du"], ["-smc", "/usr", "/opt", "/var", "/etc"]).out
+    table.add(f"{seconds:.0f} s", f"{size.splitlines()[-1].split()[0]} MB")
     return table
