@@ -1,5 +1,6 @@
 """Find the baseline that a change may be compared with."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from oloproof.action.activity import RECORDING_EVENTS, repository_fact
@@ -10,8 +11,10 @@ from oloproof.github.artifacts import Artifact
 from oloproof.github.history import Ancestor, History
 from oloproof.github.rest import GitHubError, NotFoundError
 from oloproof.model.errors import ConfigError
+from oloproof.model.evidence import CaseRecord
 from oloproof.model.run import Run
 from oloproof.store.run_file import decode_run
+from oloproof.suite.suite import Suite
 
 _TRUSTED_EVENTS = (*RECORDING_EVENTS, "deployment_status")
 
@@ -39,7 +42,8 @@ def unfit_as_baseline(run: Run) -> str | None:
 class BaselineSearch:
     """For `sha`, or else its nearest ancestor. A failed lookup raises: it is not "none"."""
 
-    def __init__(self, job: Job, history: History, sha: str, branch: str) -> None:
+    def __init__(self, job: Job, suite: Suite, history: History, sha: str, branch: str) -> None:
+        self._suite = suite
         self._job, self._rest, self._history, self._sha = job, job.rest, history, sha
         self._branches = branch, repository_fact(job.rest, "default_branch")
         self._opened: dict[int, Run | None] = {}
@@ -98,17 +102,23 @@ class BaselineSearch:
     def _open(self, artifact: Artifact) -> Run | None:
         if artifact.id not in self._opened:
             try:
-                run = read_run_artifact(artifacts.download(self._rest, artifact), artifact)
+                files = artifacts.download(self._rest, artifact)
+                run = read_run_artifact(files, artifact, beside=self._suite.records())
                 self._opened[artifact.id] = None if unfit_as_baseline(run) else run
             except NotFoundError:
                 self._opened[artifact.id] = None  # It expired after it was listed.
         return self._opened[artifact.id]
 
 
-def read_run_artifact(files: dict[str, bytes], artifact: Artifact, name: str = RUN_FILE) -> Run:
+def read_run_artifact(
+    files: dict[str, bytes],
+    artifact: Artifact,
+    name: str = RUN_FILE,
+    beside: Iterable[CaseRecord] = (),
+) -> Run:
     try:
         return decode_run(
-            files.get(name, b""), f"{name} in artifact {artifact.id} ({artifact.name})"
+            files.get(name, b""), f"{name} in artifact {artifact.id} ({artifact.name})", beside
         )
     except ConfigError as error:
         raise GitHubError(str(error)) from None  # The pull request's configuration is not at fault.

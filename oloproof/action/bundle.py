@@ -9,6 +9,7 @@ from oloproof.action.results import REPORT, leave_report, store_artifact
 from oloproof.gate.decide import decide
 from oloproof.github.workflow import annotate
 from oloproof.model.errors import OloproofError
+from oloproof.model.files import Content
 from oloproof.model.policy import Policy
 from oloproof.model.record import Record
 from oloproof.model.result import Result
@@ -45,7 +46,7 @@ class Terms(Record, frozen=True):
 
 def attach(job: Job, result: Result, terms: Terms) -> str | None:
     """Returns a link. The decision stands even if the upload fails."""
-    files = {
+    files: dict[str, Content] = {
         RUN_FILE: encode_run(result.run),
         TERMS_FILE: msgspec.json.encode(terms),
         REPORT: leave_report(job, result),

@@ -38,7 +38,9 @@ def relay(job: Job, relaying: Relaying) -> Outcome:
         framing = Framing(links=links(job, relaying.run_id), advisory=job.inputs.advisory)
         return Outcome.of_error(message, exit_code if exit_code in (2, 3) else 5, framing)
     run = read_run_artifact(files, artifact)
-    baseline = read_run_artifact(files, artifact, BASELINE_FILE) if BASELINE_FILE in files else None
+    baseline = None
+    if BASELINE_FILE in files:
+        baseline = read_run_artifact(files, artifact, BASELINE_FILE, run.cases)
     result = terms.decide(run, run.policy, baseline)
     link = f"{job.rest.workflow.run_url(relaying.run_id)}/artifacts/{artifact.id}"
     framing = frame(job, result, terms, relaying.sha, relaying.run_id, link)

@@ -48,7 +48,7 @@ def find_standard(job: Job, gating: Gating, suite: Suite) -> Standard:
     wanted = base_of(built_from)
     if history is None or wanted != merged_into:
         history = History(rest, wanted)
-    baseline = BaselineSearch(job, history, wanted, gating.base_branch).find()
+    baseline = BaselineSearch(job, suite, history, wanted, gating.base_branch).find()
     if baseline and baseline.sha == base_of(checkout):
         return Standard(built_from, baseline, None, job.egress(suite.outline, baseline.run))
 
@@ -61,7 +61,7 @@ def find_standard(job: Job, gating: Gating, suite: Suite) -> Standard:
     ):
         # The change renames the project, and the baseline is filed under the old name.
         renamed = replace(job, name=base.suite.config.project)
-        baseline = BaselineSearch(renamed, history, wanted, gating.base_branch).find()
+        baseline = BaselineSearch(renamed, suite, history, wanted, gating.base_branch).find()
     earlier = baseline.run if baseline else None, base.suite.outline if base.suite else None
     egress = job.egress(suite.outline, *earlier)
     return Standard(built_from, baseline, base.changes(), egress, not (baseline or base.exists))

@@ -1,12 +1,13 @@
 """Find runs that were made earlier, and decide on them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from oloproof.gate.fit import require_applicable_rule
 from oloproof.model.errors import ConfigError
+from oloproof.model.evidence import CaseRecord
 from oloproof.model.observer import Observer
 from oloproof.model.policy import Policy
 from oloproof.model.result import Result
@@ -32,13 +33,13 @@ def open_store(config: Path) -> Store:
     return Store(store_folder(config.absolute().parent))
 
 
-def find_run(reference: str | Path, config: Path) -> Run:
-    """By run file, id, unique prefix or `latest`."""
+def find_run(reference: str | Path, config: Path, beside: Iterable[CaseRecord] = ()) -> Run:
+    """By run file, id, unique prefix or `latest`. What is equal is shared with `beside`."""
     path = Path(reference)
     if path.is_file() or path.suffix or len(path.parts) > 1:
-        return read_run(path)
+        return read_run(path, beside)
     with open_store(config) as store:
-        return store.load(store.resolve(str(reference)))
+        return store.load(store.resolve(str(reference)), beside)
 
 
 def save_run(run: Run, path: Path) -> None:

@@ -8,15 +8,17 @@ import io
 import json
 import zipfile
 from base64 import b64encode, urlsafe_b64decode
+from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
 import httpx
 
+from oloproof.github.artifacts import MAX_ARCHIVE_BYTES, MAX_UNPACKED_BYTES
 from oloproof.github.rest import GitHubError, retryable
 from oloproof.github.workflow import Workflow
 from oloproof.model.errors import MissingEvidenceError
-from oloproof.model.files import MB
+from oloproof.model.files import MB, Content, chunks_of
 from oloproof.model.values import parse_json
 from oloproof.net.client import Client, Reply
 from oloproof.privacy.secrets import register
@@ -25,12 +27,17 @@ _BLOCK_BYTES = 8 * MB
 _SERVICE = "/twirp/github.actions.results.api.v1.ArtifactService/"
 
 
-def pack(files: dict[str, bytes]) -> bytes:
-    archive = io.BytesIO()
+def pack(files: Mapping[str, Content]) -> bytes | None:
+    """None if it would be too large to download again."""
+    archive, unpacked = io.BytesIO(), 0
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
         for name, content in files.items():
-            packed.writestr(name, content)
-    return archive.getvalue()
+            with packed.open(name, "w") as entry:
+                for chunk in chunks_of(content):
+                    if (unpacked := unpacked + len(chunk)) >= MAX_UNPACKED_BYTES:
+                        return None
+                    entry.write(chunk)
+    return archive.getvalue() if archive.tell() <= MAX_ARCHIVE_BYTES else None
 
 
 def upload(workflow: Workflow, name: str, archive: bytes) -> int:

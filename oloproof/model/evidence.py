@@ -1,7 +1,10 @@
 """What is known about one case: its content, the system's answers and their verdicts."""
 
+from functools import lru_cache
 from typing import Any, Literal
 from unicodedata import normalize
+
+from msgspec.structs import force_setattr
 
 from oloproof.model.media import MediaItem
 from oloproof.model.record import Record
@@ -85,6 +88,19 @@ class Attempt(Record, frozen=True):
     execution: Execution
     verdicts: dict[str, Verdict] = {}
 
+    def __post_init__(self) -> None:
+        # Most attempts pass everything, and a copy for each is a fifth of a run's memory.
+        if (common := _all_passed(*self.verdicts)) == self.verdicts:
+            force_setattr(self, "verdicts", common)
+
+
+@lru_cache
+def _all_passed(*criteria: str) -> dict[str, Verdict]:
+    return dict.fromkeys(criteria, PASSED)
+
+
+_EMPTY: dict[str, str] = {}
+
 
 class CaseRecord(Record, frozen=True):
     """A case within a run. With no attempts it was never called."""
@@ -101,6 +117,10 @@ class CaseRecord(Record, frozen=True):
     """Criteria for which the case has no reference."""
     case: Case | None = None
     attempts: tuple[Attempt, ...] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "reference_files", self.reference_files or _EMPTY)
+        force_setattr(self, "slices", self.slices or _EMPTY)
 
     def slice_value(self, key: str) -> str | None:
         """A policy written after the run may ask for a key that the run did not set aside."""

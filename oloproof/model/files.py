@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -12,6 +12,13 @@ import webencodings
 from oloproof.model.errors import ConfigError
 
 MB = 1024 * 1024
+
+Content = bytes | Iterator[bytes]
+"""A file to be written, whole or in chunks."""
+
+
+def chunks_of(content: Content) -> Iterable[bytes]:
+    return [content] if isinstance(content, bytes) else content
 
 
 def open_on_disk(path: Path) -> BinaryIO:

@@ -8,6 +8,7 @@ from typing import Any
 from oloproof.engine.evaluating import run_and_decide
 from oloproof.engine.options import RunOptions
 from oloproof.engine.stored import decide_stored, find_run, save_run
+from oloproof.model.evidence import CaseRecord
 from oloproof.model.observer import Observer
 from oloproof.model.result import Result
 from oloproof.model.run import Run
@@ -76,7 +77,8 @@ def compare(
 ) -> Result:
     """Decide two runs that exist already. A run is a result, a run file, an id or `latest`."""
     path = Path(config or _CONFIG)
-    run, old = _run(candidate, path), _run(baseline, path)
+    run = _run(candidate, path)
+    old = _run(baseline, path, run.cases)
     # A policy that was given in code is not replaced by files that happen to lie nearby.
     own = not (policy or config or run.policy.files) and run.policy.rules
     return decide_stored(
@@ -93,7 +95,7 @@ def assert_gate(result: Result) -> None:
         raise AssertionError(run_text(result))
 
 
-def _run(reference: RunReference, config: Path) -> Run:
+def _run(reference: RunReference, config: Path, beside: Sequence[CaseRecord] = ()) -> Run:
     if isinstance(reference, Result):
         return reference.run
-    return reference if isinstance(reference, Run) else find_run(reference, config)
+    return reference if isinstance(reference, Run) else find_run(reference, config, beside)

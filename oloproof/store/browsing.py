@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from oloproof.model.evidence import CaseRecord
 from oloproof.model.values import as_json
-from oloproof.store.store import RUN_NUMBER, Store, decode_case
+from oloproof.store.decoding import decode_case
+from oloproof.store.store import RUN_NUMBER, Store
 
 _OF_RUN = f"FROM cases WHERE run = {RUN_NUMBER}"
 

@@ -1,16 +1,21 @@
 """The run file: one JSON document holding all that a comparison needs."""
 
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from oloproof.model.errors import ConfigError
-from oloproof.model.files import MB, ProjectFiles
+from oloproof.model.evidence import CaseRecord
+from oloproof.model.files import MB, Content, ProjectFiles, chunks_of
 from oloproof.model.run import Run
+from oloproof.store.decoding import decode_cases
 
 SCHEMA = "oloproof.run/v1"
 MAX_RUN_FILE_BYTES = 4096 * MB
+_CASES_A_CHUNK = 100
 
 
 class _Envelope(msgspec.Struct):
@@ -18,11 +23,18 @@ class _Envelope(msgspec.Struct):
     run: msgspec.Raw = msgspec.Raw(b"null")
 
 
-def encode_run(run: Run) -> bytes:
-    return msgspec.json.encode({"schema": SCHEMA, "run": run})
+def encode_run(run: Run) -> Iterator[bytes]:
+    """In chunks, so that the file is never whole in memory."""
+    header = msgspec.json.encode({"schema": SCHEMA, "run": replace(run, cases=())})
+    before, opening, after = header.partition(b'"cases":[')
+    yield before + opening
+    for start in range(0, len(run.cases), _CASES_A_CHUNK):
+        cases = msgspec.json.encode(run.cases[start : start + _CASES_A_CHUNK])
+        yield b"," * bool(start) + cases[1:-1]
+    yield after
 
 
-def decode_run(data: bytes, name: str) -> Run:
+def decode_run(data: bytes, name: str, beside: Iterable[CaseRecord] = ()) -> Run:
     try:
         envelope = msgspec.json.decode(data, type=_Envelope)
         if envelope.schema != SCHEMA:
@@ -30,29 +42,38 @@ def decode_run(data: bytes, name: str) -> Run:
                 f"{name}: its format is {envelope.schema[:60]!r}, and this version reads "
                 f"{SCHEMA!r}. Pass a file written by `--out`, or upgrade Oloproof."
             )
-        return msgspec.json.decode(envelope.run, type=Run)
+        fields = msgspec.json.decode(envelope.run, type=dict[str, msgspec.Raw])
+        cases = msgspec.json.decode(fields.get("cases", b"null"), type=list[msgspec.Raw])
+        header = msgspec.json.decode(msgspec.json.encode({**fields, "cases": ()}), type=Run)
+        return replace(header, cases=decode_cases(cases, beside))
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise ConfigError(
             f"{name}: not a whole run file ({error}). Write it again with `oloproof run --out`."
         ) from None
 
 
-def read_run(path: Path) -> Run:
-    return decode_run(ProjectFiles(Path.cwd()).read_bytes(path, MAX_RUN_FILE_BYTES), str(path))
+def read_run(path: Path, beside: Iterable[CaseRecord] = ()) -> Run:
+    data = ProjectFiles(Path.cwd()).read_bytes(path, MAX_RUN_FILE_BYTES)
+    return decode_run(data, str(path), beside)
 
 
-def write_file(path: Path, data: bytes) -> None:
+def write_file(path: Path, content: Content) -> None:
     """Replace `path` in one step, so that a kill never leaves half a file."""
     try:
         if path.exists() and not path.is_file():
-            path.write_bytes(data)  # A device or a pipe must not be replaced.
+            _write(path, content)  # A device or a pipe must not be replaced.
             return
         path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        partial.write_bytes(data)
+        _write(partial, content)
         partial.replace(path)
     except OSError as error:
         raise ConfigError(
             f"{path}: cannot be written ({error.strerror}). Choose another path."
         ) from None
+
+
+def _write(path: Path, content: Content) -> None:
+    with path.open("wb") as file:
+        file.writelines(chunks_of(content))

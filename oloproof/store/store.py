@@ -15,10 +15,10 @@ from oloproof.model.errors import ConfigError
 from oloproof.model.evidence import CaseRecord, Execution, Verdict
 from oloproof.model.run import Run
 from oloproof.store.database import connect
+from oloproof.store.decoding import decode_cases
 
 _encode = msgspec.json.Encoder().encode
 _decode_header = msgspec.json.Decoder(Run).decode
-decode_case = msgspec.json.Decoder(CaseRecord).decode
 _decode_plan = msgspec.json.Decoder(list[CaseRecord]).decode
 _decode_execution = msgspec.json.Decoder(Execution).decode
 _decode_verdicts = msgspec.json.Decoder(dict[str, Verdict]).decode
@@ -161,13 +161,13 @@ class Store:
         header = _decode_header(self._one("SELECT header FROM runs WHERE id = ?", run_id)[0])
         return self._settle(header) if header.status == "running" else header
 
-    def load(self, run_id: str) -> Run:
+    def load(self, run_id: str, beside: Iterable[CaseRecord] = ()) -> Run:
         header = self.header(run_id)
         if header.status == "running":
             raise ConfigError(f"{run_id} is still running. Wait for it, or name another run.")
         query = f"SELECT record FROM cases WHERE run = {RUN_NUMBER} ORDER BY position"
         rows = self._database.execute(query, (run_id,))
-        return replace(header, cases=tuple(decode_case(record) for (record,) in rows))
+        return replace(header, cases=decode_cases((record for (record,) in rows), beside))
 
     def _settle(self, header: Run) -> Run:
         """Close a run whose process has died."""

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,7 @@ class _RepeatedKeyError(ValueError):
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
+    mapping = {sys.intern(key): value for key, value in pairs}  # Rows repeat their keys.
     if len(mapping) < len(pairs):
         seen: set[str] = set()
         for key, _ in pairs:

@@ -1,14 +1,16 @@
 """Load a whole suite, and find every mistake that can be found before a call is made."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import structs
 
 from oloproof.evaluators.base import Evaluator
 from oloproof.evaluators.table import EVALUATOR_TYPES, evaluator_class
 from oloproof.gate.fit import check_rules
 from oloproof.model.errors import ConfigError, suggest
-from oloproof.model.evidence import Case
+from oloproof.model.evidence import Case, CaseRecord
 from oloproof.model.files import ProjectFiles
 from oloproof.model.policy import Policy
 from oloproof.model.run import Metric, Outline
@@ -33,6 +35,11 @@ class Suite:
     cases: tuple[Case, ...]
     evaluators: tuple[Evaluator, ...]
     outline: Outline
+
+    def records(self) -> Iterator[CaseRecord]:
+        """The outline's cases, with their content."""
+        pairs = zip(self.outline.cases, self.cases, strict=True)
+        return (structs.replace(record, case=case) for record, case in pairs)
 
     def aimed_at(self, url: str | None = None, version: str | None = None) -> "Suite":
         """The suite with the deployment under test settled. Every run goes through this."""

@@ -36,24 +36,11 @@ def commands(folder, service):
     ]
     for name in columns[0]:
         table.add(name, *(column[name] for column in columns))
-    small, large = columns[1]["run"], columns[2]["run"]
-    growth = large.seconds / small.seconds
-    table.add(
-        "run, 10,000 to 100,000 cases (at most 11-fold)",
-        "",
-        "",
-        f"{growth:.1f}-fold",
-        "",
-        met=growth <= 11,
-    )
-    table.add(
-        "run, memory (under 500 MB)",
-        "",
-        "",
-        f"{large.megabytes:.0f} MB",
-        "",
-        met=large.megabytes < 500,
-    )
+    small, large = columns[1:3]
+    growth = max(large[name].seconds / small[name].seconds for name in large)
+    memory = max(timing.megabytes for timing in large.values())
+    table.add("worst growth (at most 11-fold)", "", "", f"{growth:.1f}-fold", "", met=growth <= 11)
+    table.add("most memory (under 500 MB)", "", "", f"{memory:.0f} MB", "", met=memory < 500)
     return table
 
 
@@ -136,10 +123,11 @@ def workbench(folder, service):
 
 
 def image(folder, service):
-    table = Table("The image, with no layer cached", ("Build", "Size"))
+    table = Table("The image, with no layer cached", ("Build", "Size", "Of it, Python packages"))
     started = time.perf_counter()
     built, project = Image(folder), suites.http_suite(folder / "image", service, 1, 1)
     seconds = time.perf_counter() - started
-    size = built.run(project.root, {}, ["du"], ["-smc", "/usr", "/opt", "/var", "/etc"]).out
-    table.add(f"{seconds:.0f} s", f"{size.splitlines()[-1].split()[0]} MB")
+    size = built.run(project.root, {}, ["du"], ["-smc", "/opt", "/usr", "/var", "/etc"]).out
+    packages, *_, total = (line.split()[0] for line in size.splitlines())
+    table.add(f"{seconds:.0f} s", f"{total} MB", f"{packages} MB")
     return table

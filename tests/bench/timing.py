@@ -37,7 +37,7 @@ def once(command, folder, env=None):
     return Timing(*map(float, done.stdout.split()))
 
 
-def median(command, folder, env=None, fresh=True, repeats=5):
+def median(command, folder, env=None, fresh=True, repeats=15):
     """Of `repeats` runs, or of fewer when one takes long. `fresh` empties the caches first."""
     timings, started = [], time.monotonic()
     while len(timings) < repeats and (not timings or time.monotonic() - started < _LONG_S):

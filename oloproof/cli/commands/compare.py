@@ -29,7 +29,8 @@ def command(
     reports = Reports(**asked)
 
     def decide() -> "Result":
-        new, old = find_run(candidate, config), find_run(baseline, config)
+        new = find_run(candidate, config)
+        old = find_run(baseline, config, new.cases)
         return decide_stored(new, old, config, policies, reports.accepted_by, TerminalObserver())
 
     reports.deliver(decide, as_comparison=True)

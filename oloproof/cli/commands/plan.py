@@ -20,6 +20,7 @@ def command(run: str, config: Path, policies: tuple[Path, ...], baseline: str | 
     from oloproof.gate.planning import plan_rules
     from oloproof.report.sizing import plan_text
 
-    old = None if baseline is None else find_run(baseline, config)
-    result = decide_stored(find_run(run, config), old, config, policies, gating=False)
+    new = find_run(run, config)
+    old = None if baseline is None else find_run(baseline, config, new.cases)
+    result = decide_stored(new, old, config, policies, gating=False)
     show(plan_text(plan_rules(result), result) or "There is no policy, so nothing to settle.")

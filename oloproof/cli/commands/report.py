@@ -25,7 +25,8 @@ def command(
     from oloproof.report.inert import plain
     from oloproof.store.run_file import write_file
 
-    new, old = find_run(run, config), None if baseline is None else find_run(baseline, config)
+    new = find_run(run, config)
+    old = None if baseline is None else find_run(baseline, config, new.cases)
     result = decide_stored(new, old, config, policies, observer=TerminalObserver(), gating=False)
     result = restrict_result(result, egress_of(new, PRIVATE_REPOSITORY_EGRESS))
     write_file(out, report_html(result).encode())

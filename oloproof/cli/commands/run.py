@@ -54,7 +54,7 @@ def command(
         loaded = load_suite(config, policies)
         suite = loaded.aimed_at(url, system_version)
         how = RunOptions(
-            baseline=None if baseline is None else find_run(baseline, config),
+            baseline=None if baseline is None else find_run(baseline, config, suite.records()),
             reuse=suite.config.reuse if reuse is None else reuse,
             whole=out is not None and baseline is None and baseline_url is None,
             shard=None if shard is None else Shard.parse(shard),

@@ -112,7 +112,7 @@ class Workspace(Site):
 
     def give_run(self, visit: Visit) -> Response:
         run = restrict(self.library.load(visit.run.id), ())
-        return Response(encode_run(run), media_type="application/json")
+        return Response(b"".join(encode_run(run)), media_type="application/json")
 
     def give_labels(self, visit: Visit) -> Response:
         return _json(self.records.labels(visit.asked("project")))
