@@ -23,7 +23,7 @@ from oloproof.model.values import parse_json
 from oloproof.net.client import Client, Reply
 from oloproof.privacy.secrets import register
 
-_BLOCK_BYTES = 8 * MB
+_BLOCK_BYTES = 2 * MB
 _SERVICE = "/twirp/github.actions.results.api.v1.ArtifactService/"
 
 

@@ -103,7 +103,8 @@ class _Withholding:
         )
         slices = {key: self.slice_value(key, value) for key, value in record.slices.items()}
         case = self._value(record.case, ("raw_inputs",))
-        return replace(record, case=case, slices=slices, attempts=attempts)
+        kept = replace(record, case=case, slices=slices, attempts=attempts)
+        return record if kept == record else kept  # A baseline usually has nothing left to lose.
 
     def run(self, run: Run) -> Run:
         alignment = run.alignment and replace(

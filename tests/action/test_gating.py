@@ -1,6 +1,7 @@
 """The Action's main path, and its inputs."""
 
 import os
+import random
 import shlex
 
 import pytest
@@ -36,6 +37,18 @@ def test_a_failed_floor_still_leaves_a_baseline(repo, project, broken):
     step = repo.push()
     assert (step.code, step.outputs["gate"], len(repo.artifacts("baseline"))) == (0, "BLOCK", 1)
     assert "Baseline stored" in step.summary
+
+
+def test_a_baseline_of_several_upload_blocks_comes_back_whole(repo, project, serve):
+    def answer(request):
+        number = request.json["n"]
+        return {"answer": number, "note": random.Random(number).randbytes(500_000).hex()}
+
+    project.suite(serve(answer).url, rules=[NONE_BREAK])
+    repo.push()
+    (artifact,) = repo.artifacts("baseline")
+    assert len(artifact["data"]) > 5_000_000
+    assert repo.pull_request().code == 0
 
 
 def test_floors_and_comparisons_are_decided_in_one_gate(repo, project, broken):
