@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -9,7 +10,7 @@ import httpx
 from tests.audit.table import Table
 from tests.bench import suites
 from tests.bench.environments import PEERS, promptfoo, promptfoo_environment
-from tests.bench.timing import OURS, median
+from tests.bench.timing import OURS, from_empty_caches, medians
 
 SCRIPTS = Path(__file__).with_name("peers")
 PUBLISHED = "published oloproof"
@@ -33,21 +34,32 @@ def against_peers(folder, service):
     for count, in_flight, delay, targets in WORKLOADS:
         url, here = f"{service}/ask/{delay}/0", folder / f"peers-{count}"
         title = f"{count:,} cases{f' of {delay} ms' * bool(delay)}, {in_flight} in flight"
-        timings = {}
-        for tool, (command, where, env) in _contestants(here, url, count, in_flight).items():
-            before = httpx.get(f"{service}/count").json()
-            timings[tool] = median(command, where, env)
-            calls = httpx.get(f"{service}/count").json() - before
-            assert (calls % count, calls > 0) == (0, True), f"{tool} made {calls} calls"
-        _add(table, title, timings, targets)
-    project = suites.media_suite(folder / "media")
-    project.config(**suites.MEDIA_KEYS)
-    timings = {"Oloproof": median([OURS, "run"], project.root)}
-    timings["floor"] = median([sys.executable, SCRIPTS / "hashing_floor.py"], project.root)
-    project.config(**suites.MEDIA_KEYS, egress=PUBLISHED_EGRESS)
-    timings[PUBLISHED] = median([PEERS / "oloproof/bin/oloproof", "run"], project.root)
-    _add(table, "200 JPEGs of 3 megapixels", timings, {PUBLISHED: 3})
+        timers = {
+            tool: partial(_calling_every_case, service, count, *how)
+            for tool, how in _contestants(here, url, count, in_flight).items()
+        }
+        _add(table, title, medians(timers), targets)
+    _add(table, "200 JPEGs of 3 megapixels", medians(_media_timers(folder)), {PUBLISHED: 3})
     return table
+
+
+def _calling_every_case(service, count, command, folder, env):
+    before = httpx.get(f"{service}/count").json()
+    timing = from_empty_caches(command, folder, env)
+    assert httpx.get(f"{service}/count").json() - before == count, command
+    return timing
+
+
+def _media_timers(folder):
+    ours, theirs = (suites.media_suite(folder / name) for name in ("media", "their-media"))
+    ours.config(**suites.MEDIA_KEYS)
+    theirs.config(**suites.MEDIA_KEYS, egress=PUBLISHED_EGRESS)
+    contestants = {
+        "Oloproof": ([OURS, "run"], ours.root),
+        "floor": ([sys.executable, SCRIPTS / "hashing_floor.py"], ours.root),
+        PUBLISHED: ([PEERS / "oloproof/bin/oloproof", "run"], theirs.root),
+    }
+    return {tool: partial(from_empty_caches, *how) for tool, how in contestants.items()}
 
 
 def _add(table, title, timings, targets):

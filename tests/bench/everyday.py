@@ -68,7 +68,9 @@ def _time_commands(folder, service, count, padding):
     project.write("app.py", APP.replace("PADDING", str(padding)))
     project.write("sdk.py", SDK)
     project.write("evaluators.json", json.dumps(suites.EVALUATORS))
-    times["SDK, a function"] = median([sys.executable, "sdk.py"], folder, repeats=repeats)
+    times["SDK, a function"] = median(
+        [sys.executable, "sdk.py"], folder, fresh=True, repeats=repeats
+    )
     suites.http_suite(folder, url, count, 32, system={"callable": "app:ask"})
     times["run, a callable"] = cli("run", fresh=True)
     judge = {"type": "rubric_judge", "criterion": "polite", "provider": "openai_compatible"}

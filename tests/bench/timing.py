@@ -6,15 +6,15 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from tests.support.processes import clean_environment
 
 OURS = Path(sys.executable).with_name("oloproof")
-_LONG_S = 20
+_LONG_S = 60
 
 
 class Timing(NamedTuple):
@@ -37,15 +37,29 @@ def once(command, folder, env=None):
     return Timing(*map(float, done.stdout.split()))
 
 
-def median(command, folder, env=None, fresh=True, repeats=15):
-    """Of `repeats` runs, or of fewer when one takes long. `fresh` empties the caches first."""
-    timings, started = [], time.monotonic()
-    while len(timings) < repeats and (not timings or time.monotonic() - started < _LONG_S):
-        for cache in (".oloproof", ".peer") if fresh else ():
-            shutil.rmtree(folder / cache, ignore_errors=True)
-        os.sync()
-        timings.append(once(command, folder, env))
-    return Timing(*map(statistics.median, zip(*timings, strict=True)))
+def from_empty_caches(command, folder, env=None):
+    for cache in (".oloproof", ".peer"):
+        shutil.rmtree(folder / cache, ignore_errors=True)
+    os.sync()
+    return once(command, folder, env)
+
+
+def medians(timers, repeats=15):
+    """They take turns, so that the machine's drift falls on all alike. A slow one drops out."""
+    timings = {name: [] for name in timers}
+    for _ in range(repeats):
+        for name, timer in timers.items():
+            if sum(timing.seconds for timing in timings[name]) < _LONG_S:
+                timings[name].append(timer())
+    return {
+        name: Timing(*map(statistics.median, zip(*own, strict=True)))
+        for name, own in timings.items()
+    }
+
+
+def median(command, folder, fresh, repeats):
+    timer = partial(from_empty_caches if fresh else once, command, folder)
+    return medians({"only": timer}, repeats)["only"]
 
 
 @contextmanager
