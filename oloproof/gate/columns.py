@@ -1,10 +1,9 @@
 """Lay runs out as arrays: a row a case, a column a replicate, NaN where evidence is missing."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -85,7 +84,7 @@ class Table:
     def _build(self, metric: Metric) -> Column:
         cases, source = self.run.cases, metric.source
         after, outside = _array(
-            (_row(r, metric, source) for r in cases), self.run.replicates, metric
+            [_row(r, metric, source) for r in cases], self.run.replicates, metric
         )
         included = np.array([source not in record.excluded for record in cases])
         if self.baseline is None:
@@ -97,7 +96,7 @@ class Table:
             self._baseline_row(new, old, metric, old_source) if old else None
             for new, old in zip(cases, self.counterparts, strict=True)
         ]
-        before, _ = _array((row or () for row in rows), self.baseline.replicates, metric)
+        before, _ = _array([row or () for row in rows], self.baseline.replicates, metric)
         return Column(
             after, included, before, included & np.array([r is not None for r in rows]), outside
         )
@@ -122,10 +121,9 @@ def _row(record: CaseRecord, metric: Metric, source: str) -> Row:
     return [attempt.execution.measures.get(source) for attempt in record.attempts]
 
 
-def _array(rows: Iterable[Row], replicates: int, metric: Metric) -> tuple[Floats, Mask]:
+def _array(rows: Sequence[Row], replicates: int, metric: Metric) -> tuple[Floats, Mask]:
     blank = [math.nan] * replicates
-    cells = chain.from_iterable(row if len(row) == replicates else blank for row in rows)
-    values = np.array(list(cells), dtype=np.float64).reshape(-1, replicates)
+    values = np.array([row if len(row) == replicates else blank for row in rows], dtype=np.float64)
     # The guarantee rests on the declared range, so a value outside it is not evidence.
     outside = ((values < metric.low) | (values > metric.high)) & (metric.kind != "quantile")
     values[outside] = np.nan

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from oloproof.model.evidence import CaseRecord
 from oloproof.model.result import CaseMove, Result
 from oloproof.report.figures import counted
 from oloproof.report.html_case import CaseView, case_view
@@ -47,8 +46,7 @@ def report_html(result: Result) -> str:
     """One file with no script, no outside asset and no media. It shows all that `result` holds."""
     run, baseline = result.run, result.baseline
 
-    def listed(case: CaseMove | CaseRecord) -> Listed:
-        move = case if isinstance(case, CaseMove) else CaseMove((), case)
+    def listed(move: CaseMove) -> Listed:
         before = None
         if baseline and move.before:
             before = case_view(move.before, baseline, MAX_REPORTED_TEXT, move.criteria)
@@ -56,21 +54,21 @@ def report_html(result: Result) -> str:
         return Listed(move.criteria, after, before)
 
     groups = [
-        (title, len(cases), [listed(case) for case in cases[:MAX_LISTED]])
-        for title, cases in _groups(result)
-        if cases
+        (title, len(moves), [listed(move) for move in moves[:MAX_LISTED]])
+        for title, moves in _groups(result)
+        if moves
     ]
     page = environment().get_template("report.html")
     return page.render(run=run, baseline=baseline, summary=summarise(result), groups=groups)
 
 
-def _groups(result: Result) -> Iterator[tuple[str, Sequence[CaseMove | CaseRecord]]]:
+def _groups(result: Result) -> Iterator[tuple[str, Sequence[CaseMove]]]:
     """Each case is in one group, unless it broke on one criterion and was fixed on another."""
     moved = {move.after.id for move in (*result.broke, *result.fixed, *result.flaky)}
-    rest: dict[str, list[CaseRecord]] = {"failed": [], "missing": [], "passed": []}
+    rest: dict[str, list[CaseMove]] = {"failed": [], "missing": [], "passed": []}
     for record in result.run.cases:
         if record.id not in moved and (record.attempts or result.run.status != "stopped_early"):
-            rest[record.state].append(record)
+            rest[record.state].append(CaseMove((), record))
     yield "Broke", result.broke
     yield "Failed", rest["failed"]
     yield "Flaky", result.flaky
