@@ -76,6 +76,13 @@ def test_a_file_with_damaged_cases_is_refused(cases):
         decode_run(json.dumps(document).encode(), "run.json")
 
 
+def test_a_damaged_case_is_named_by_its_place():
+    document = json.loads(written(map(record, range(3))))
+    del document["run"]["cases"][2]["id"]
+    with pytest.raises(ConfigError, match=r"\$\.cases\[2\].*missing required field `id`"):
+        decode_run(json.dumps(document).encode(), "run.json")
+
+
 @pytest.mark.parametrize("limit", ["MAX_UNPACKED_BYTES", "MAX_ARCHIVE_BYTES"])
 def test_an_archive_is_packed_from_chunks_up_to_its_limits(limit, monkeypatch):
     def files():

@@ -16,7 +16,13 @@ def decode_cases(
 ) -> tuple[CaseRecord, ...]:
     """`beside` are the cases that these will be compared with, which mostly ask the same."""
     twins = {record.id: record for record in beside}
-    return tuple(_sharing(record, twins.get(record.id)) for record in map(decode_case, stored))
+    records: list[CaseRecord] = []
+    try:
+        for record in map(decode_case, stored):
+            records.append(_sharing(record, twins.get(record.id)))
+    except msgspec.ValidationError as error:
+        raise msgspec.ValidationError(f"in `$.cases[{len(records)}]`: {error}") from None
+    return tuple(records)
 
 
 def _sharing(record: CaseRecord, twin: CaseRecord | None) -> CaseRecord:

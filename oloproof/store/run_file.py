@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from oloproof.model.errors import ConfigError
 from oloproof.model.evidence import CaseRecord
@@ -21,6 +21,10 @@ _CASES_A_CHUNK = 100
 class _Envelope(msgspec.Struct):
     schema: str
     run: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _RunWithRawCases(Run, frozen=True, kw_only=True):
+    cases: tuple[msgspec.Raw, ...]  # type: ignore[assignment]
 
 
 def encode_run(run: Run) -> Iterator[bytes]:
@@ -42,10 +46,10 @@ def decode_run(data: bytes, name: str, beside: Iterable[CaseRecord] = ()) -> Run
                 f"{name}: its format is {envelope.schema[:60]!r}, and this version reads "
                 f"{SCHEMA!r}. Pass a file written by `--out`, or upgrade Oloproof."
             )
-        fields = msgspec.json.decode(envelope.run, type=dict[str, msgspec.Raw])
-        cases = msgspec.json.decode(fields.get("cases", b"null"), type=list[msgspec.Raw])
-        header = msgspec.json.decode(msgspec.json.encode({**fields, "cases": ()}), type=Run)
-        return replace(header, cases=decode_cases(cases, beside))
+        run = msgspec.json.decode(envelope.run, type=_RunWithRawCases)
+        fields = asdict(run)
+        fields["cases"] = decode_cases(run.cases, beside)
+        return Run(**fields)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise ConfigError(
             f"{name}: not a whole run file ({error}). Write it again with `oloproof run --out`."
