@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from oloproof.media.reading import media_file, read_media
+    from oloproof.media.files import media_file, read_media
+    from oloproof.model.case import Sample
     from oloproof.model.errors import ConfigError, OloproofError
-    from oloproof.model.evidence import Sample
     from oloproof.model.result import Result
-    from oloproof.sdk.calls import assert_gate, compare, evaluate
+    from oloproof.sdk import assert_gate, compare, evaluate
     from oloproof.usercode.declarations import current_case, evaluator, system
 else:
     # Loaded on first use, so that `from oloproof import system` costs user code next to nothing.
@@ -16,14 +16,14 @@ else:
         "ConfigError": "model.errors",
         "OloproofError": "model.errors",
         "Result": "model.result",
-        "Sample": "model.evidence",
-        "assert_gate": "sdk.calls",
-        "compare": "sdk.calls",
+        "Sample": "model.case",
+        "assert_gate": "sdk",
+        "compare": "sdk",
         "current_case": "usercode.declarations",
-        "evaluate": "sdk.calls",
+        "evaluate": "sdk",
         "evaluator": "usercode.declarations",
-        "media_file": "media.reading",
-        "read_media": "media.reading",
+        "media_file": "media.files",
+        "read_media": "media.files",
         "system": "usercode.declarations",
     }
 

@@ -1,4 +1,4 @@
-"""A front's own process: results on stdout, everything else on stderr."""
+"""Set up a front's own process, and print to it: results on stdout, all else on stderr."""
 
 import atexit
 import gc
@@ -8,14 +8,39 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import LazyLoader
 from typing import TYPE_CHECKING
 
-from oloproof.model.imports import skip_unused_imports
-from oloproof.model.observer import Observer
-from oloproof.report.inert import plain_lines
+from oloproof.model.run import Observer
+from oloproof.report.escape import plain_lines
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+
+_NEVER_USED = ("numpy.f2py", "numpy.testing", "numpy.polynomial", "numpy.ctypeslib")
+"""SciPy imports all of NumPy, and these take a third of its time."""
+
+
+class _DeferringFinder:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, _: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _NEVER_USED else None
+        if spec and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+        return spec
+
+
+def skip_unused_imports() -> None:
+    """Only for a process that is ours: in the SDK, it is the user's."""
+    sys.meta_path.insert(0, _DeferringFinder)
+    # Once loaded, OpenBLAS's idle threads spin on every core for a tenth of a second.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    # httpx's own command line, which it goes without when the import fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
 
 _LOG_EVERY_S = 15
 

@@ -1,26 +1,91 @@
-"""What every part of the Action works with."""
+"""The Action's inputs, and what every part of a job works with."""
 
 import re
+import time
+from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from oloproof.action.activity import repository_fact
-from oloproof.action.inputs import Inputs
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+
 from oloproof.console import TerminalObserver, tell
-from oloproof.github.rest import Rest
+from oloproof.egress import PRIVATE_REPOSITORY_EGRESS
+from oloproof.engine.shards import Shard
+from oloproof.github.client import GitHubClient, repository_fact
 from oloproof.model.errors import ConfigError
-from oloproof.model.run import Egress, Outline
-from oloproof.privacy.content import PRIVATE_REPOSITORY_EGRESS
+from oloproof.model.run import Egress, SuiteDefinition
+from oloproof.secrets import excerpt, register
+from oloproof.settings import Lower
 from oloproof.suite.policy import project_files
 from oloproof.suite.suite import read_config
+
+
+def polls(timeout_s: float, waiting_for: str) -> Iterator[None]:
+    """Yields at once, then at growing intervals until the time is up."""
+    deadline, pause = time.monotonic() + timeout_s, 1.0
+    yield
+    tell(f"Waiting up to {timeout_s:g} s for {waiting_for}.")
+    while (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(pause, left))
+        pause = min(pause * 2, 30)
+        yield
+
+
+_Lines = BeforeValidator(lambda text: [line.strip() for line in text.splitlines() if line.strip()])
+_Shard = BeforeValidator(lambda text: "merge" if text.lower() == "merge" else Shard.parse(text))
+
+
+class Inputs(BaseModel):
+    model_config = ConfigDict(frozen=True, alias_generator=lambda name: name.replace("_", "-"))
+
+    config: Path = Path("oloproof.yaml")
+    policy: Annotated[list[Path], _Lines] = []
+    candidate_url: str = "suite"
+    candidate_built_from: Annotated[Literal["merge", "head"] | None, Lower] = None
+    candidate_version: str | None = None
+    deployment_environment: str | None = None
+    wait_timeout: float = Field(300, ge=0, le=21_600)
+    baseline_url: str | None = None
+    suite_changes: Annotated[Literal["review", "allow"], Lower] = "review"
+    name: str | None = Field(None, max_length=200)
+    advisory: bool = False
+    comment: bool = True
+    shard: Annotated[Literal["merge"] | Shard | None, _Shard] = None
+    requirements: Annotated[list[str], _Lines] = []
+    github_token: SecretStr = SecretStr("")
+
+    @classmethod
+    def take_from(cls, env: MutableMapping[str, str]) -> tuple[Self, ConfigError | None]:
+        """The valid inputs come back even when others are not, so the error can be published.
+
+        They are removed from `env`, so that user code does not inherit the token.
+        """
+        given: dict[str, Any] = {}
+        problems = []
+        for field in cls.model_fields.values():
+            name = str(field.alias)
+            value = env.pop(f"INPUT_{name.upper()}", None)
+            # An empty URL is a failed deployment, and must not fall back to the suite's own.
+            if value is None or not (value.strip() or name == "candidate-url"):
+                continue
+            try:
+                cls.model_validate({name: value.strip()})
+                given[name] = value.strip()
+            except (ValidationError, ConfigError) as error:
+                cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+                problems.append(f"The input `{name}: {excerpt(value, 60)}` is wrong. {cause}")
+        register(given.get("github-token", ""))
+        return cls.model_validate(given), ConfigError("\n".join(problems)) if problems else None
+
 
 RUN_FILE = "run.json"
 
 
 @dataclass(frozen=True)
 class Job:
-    rest: Rest
+    rest: GitHubClient
     inputs: Inputs
     name: str
     """Keys the comment, the status, the check run and the artifacts."""
@@ -28,7 +93,7 @@ class Job:
     def artifact(self, kind: str) -> str:
         return f"oloproof-{kind}-{file_name(self.name)}"
 
-    def egress(self, *suites: Outline | None) -> frozenset[Egress]:
+    def egress(self, *suites: SuiteDefinition | None) -> frozenset[Egress]:
         """What all of the suites allow."""
         lists = [suite.egress for suite in suites if suite]
         private = None in lists and repository_fact(self.rest, "private")

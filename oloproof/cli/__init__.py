@@ -1,23 +1,27 @@
-"""The `oloproof` command. Each file in `commands/` holds one command, named after the file."""
+"""The `oloproof` command. Each subcommand is imported only when it is called."""
 
-import pkgutil
-from importlib import import_module
 from typing import Any
 
 import click
 
-from oloproof.cli import commands
+from oloproof import features
 from oloproof.console import take_over_process, tell
+
+PROVIDES = {
+    "command": {
+        **{name: f"run:{name}" for name in ("run", "gate", "compare", "merge")},
+        **{name: f"inspect:{name}" for name in ("check", "runs", "inspect", "plan", "report")},
+        "init": "init:init",
+    }
+}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+        return sorted(features.names("command"))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        command: click.Command | None = features.load("command", cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -27,7 +31,7 @@ class _Commands(click.Group):
             raise
         except (Exception, KeyboardInterrupt) as error:
             # Python and click would exit 1 here, which means that a rule failed.
-            from oloproof.privacy.crashes import describe_error
+            from oloproof.secrets import describe_error
 
             message, exit_code = describe_error(error)
             tell(f"Error: {message}")

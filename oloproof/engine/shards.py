@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import msgspec
 from msgspec.structs import replace
 
-from oloproof.gate.changes import suite_changes
+from oloproof.gate.suite_changes import suite_changes
 from oloproof.model.errors import ConfigError, ExitCode
 from oloproof.model.run import EGRESS_CATEGORIES, CacheCounts, Run, new_run_id
 

@@ -3,12 +3,10 @@
 import math
 from typing import Any, NamedTuple
 
-from oloproof.engine.options import RunOptions
-from oloproof.engine.running import run_suite
+from oloproof.engine.runner import RunOptions, run_suite
 from oloproof.gate.decide import decide
-from oloproof.model.observer import Observer
 from oloproof.model.result import Difference, Result
-from oloproof.model.run import Metric
+from oloproof.model.run import Metric, Observer
 from oloproof.report.figures import Figures
 from oloproof.suite.suite import Suite
 

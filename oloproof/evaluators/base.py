@@ -1,4 +1,4 @@
-"""What every evaluator type provides."""
+"""What every evaluator provides."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
@@ -9,15 +9,14 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 from pydantic import Field
 
+from oloproof.files import ProjectFiles
+from oloproof.media_formats import without_media
+from oloproof.model.case import Case, Sample, Verdict
 from oloproof.model.errors import ConfigError, suggest
-from oloproof.model.evidence import Case, Sample, Verdict
-from oloproof.model.files import ProjectFiles
-from oloproof.model.media import without_media
-from oloproof.model.observer import Observer
-from oloproof.model.run import Metric
-from oloproof.model.settings import Name, SettingError, Settings
+from oloproof.model.run import Metric, Observer
 from oloproof.model.values import ABSENT, as_json, digest, lookup, paths_in
-from oloproof.privacy.secrets import excerpt, scrub
+from oloproof.secrets import excerpt, scrub
+from oloproof.settings import Name, SettingError, Settings
 
 NO_FIELD: dict[str, str | int] = {"field": "absent"}
 
@@ -26,7 +25,7 @@ Grader = Callable[[Sample], Awaitable[Verdict]]
 
 
 @dataclass(frozen=True)
-class Tools:
+class GradingContext:
     """What a run lends its evaluators."""
 
     files: ProjectFiles
@@ -45,6 +44,8 @@ class Evaluator(Settings):
 
     self_contained: ClassVar[bool] = True
     """Its version covers all that a verdict depends on, so a stored verdict is always good."""
+    revision: ClassVar[int] = 0
+    """Raise it when a fix changes any verdict, so that stored verdicts are graded again."""
     operational_keys: ClassVar[frozenset[str]] = frozenset()
     """Settings that cannot change a verdict, such as a timeout."""
     needs_media: ClassVar[bool] = False
@@ -58,7 +59,8 @@ class Evaluator(Settings):
 
     def metric(self, files: ProjectFiles) -> Metric:
         definition = self.definition(files)
-        return Metric(self.criterion, "rate", self.criterion, digest(definition), scrub(definition))
+        name, version = self.criterion, digest(definition)
+        return Metric(name, "rate", name, version, scrub(definition), revision=self.revision)
 
     def applies_to(self, case: Case) -> bool:
         """False excludes the case: it has no reference for this evaluator."""
@@ -79,7 +81,7 @@ class Evaluator(Settings):
     def check_cases(self, cases: Sequence[Case], files: ProjectFiles) -> None:
         """Raise SettingError if this evaluator cannot work on the dataset."""
 
-    async def start(self, tools: Tools) -> Grader:
+    async def start(self, tools: GradingContext) -> Grader:
         raise NotImplementedError
 
 
@@ -98,7 +100,7 @@ class FieldEvaluator(Evaluator):
     def checker(self, files: ProjectFiles) -> Callable[[Any, Sample], Verdict]:
         raise NotImplementedError
 
-    async def start(self, tools: Tools) -> Grader:
+    async def start(self, tools: GradingContext) -> Grader:
         check, path = self.checker(tools.files), self.field
 
         async def grade(sample: Sample) -> Verdict:

@@ -12,12 +12,11 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from oloproof.evaluators.base import FieldEvaluator
-from oloproof.evaluators.patterns import Searcher
-from oloproof.model.evidence import PASSED, Sample, Verdict, failed
-from oloproof.model.files import ProjectFiles
-from oloproof.model.settings import SettingError
-from oloproof.model.yaml_document import YamlDocument
-from oloproof.privacy.secrets import excerpt
+from oloproof.evaluators.text import Searcher
+from oloproof.files import ProjectFiles
+from oloproof.model.case import PASSED, Sample, Verdict, failed
+from oloproof.secrets import excerpt
+from oloproof.settings import SettingError, YamlDocument
 
 
 class JsonSchema(FieldEvaluator):

@@ -5,18 +5,23 @@ from typing import Any, Literal, Self
 from msgspec.structs import replace
 from pydantic import Field, model_validator
 
-from oloproof.evaluators.base import Evaluator, Grader, Tools, shown
+from oloproof.evaluators.base import Evaluator, Grader, GradingContext, shown
+from oloproof.files import ProjectFiles
+from oloproof.model.case import Sample, Verdict
 from oloproof.model.errors import ConfigError, MissingEvidenceError
-from oloproof.model.evidence import Sample, Verdict
-from oloproof.model.files import ProjectFiles
 from oloproof.model.run import Metric
-from oloproof.model.settings import Seconds, SettingError
 from oloproof.model.values import is_number
-from oloproof.privacy.secrets import excerpt
+from oloproof.secrets import excerpt
+from oloproof.settings import Seconds, SettingError
 from oloproof.usercode.declarations import declaration_of
-from oloproof.usercode.functions import answer_of, open_function
-from oloproof.usercode.invoke import Question
-from oloproof.usercode.settings import CallableSetting, code_digest, name_of
+from oloproof.usercode.host import CallRequest
+from oloproof.usercode.process import (
+    CallableSetting,
+    answer_of,
+    code_digest,
+    name_of,
+    open_function,
+)
 
 
 class PythonEvaluator(Evaluator):
@@ -48,7 +53,7 @@ class PythonEvaluator(Evaluator):
             return metric
         return replace(metric, kind="score", low=self.score_range[0], high=self.score_range[1])
 
-    async def start(self, tools: Tools) -> Grader:
+    async def start(self, tools: GradingContext) -> Grader:
         function = await tools.cleanup.enter_async_context(
             open_function(self.callable, tools.files.root, self.timeout_s, tools.observer.printed)
         )
@@ -60,7 +65,7 @@ class PythonEvaluator(Evaluator):
             )
 
         async def grade(sample: Sample) -> Verdict:
-            return self._verdict((await answer_of(function, Question(sample=sample))).value)
+            return self._verdict((await answer_of(function, CallRequest(sample=sample))).value)
 
         return grade
 

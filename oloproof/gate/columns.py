@@ -1,4 +1,4 @@
-"""Lay runs out as arrays: a row a case, a column a replicate, NaN where evidence is missing."""
+"""Lay runs out as arrays: a row a case, a column a call, NaN where evidence is missing."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oloproof.model.evidence import CaseRecord, Verdict
+from oloproof.model.case import CaseRecord, Verdict
 from oloproof.model.run import Metric, Run
 
 Floats = NDArray[np.float64]
@@ -30,7 +30,7 @@ class Column:
     """A value fell outside the declared range."""
 
 
-class Table:
+class PairedRuns:
     """A candidate beside its baseline, if it has one."""
 
     def __init__(self, run: Run, baseline: Run | None) -> None:
@@ -128,3 +128,41 @@ def _array(rows: Sequence[Row], replicates: int, metric: Metric) -> tuple[Floats
     outside = ((values < metric.low) | (values > metric.high)) & (metric.kind != "quantile")
     values[outside] = np.nan
     return values, np.asarray(outside.any(axis=1))
+
+
+@dataclass(frozen=True)
+class Units:
+    groups: NDArray[np.int64]
+    """The unit of each case, numbered from 0 without gaps."""
+    planned: int | None
+    """Under early stopping, the number of units that the whole suite has."""
+
+    @property
+    def count(self) -> int:
+        return int(self.groups.max(initial=-1)) + 1
+
+    @property
+    def are_cases(self) -> bool:
+        return self.count == len(self.groups)
+
+    def means(self, per_case: Floats) -> Floats:
+        """Each unit's mean over its cases that are not NaN."""
+        seen = ~np.isnan(per_case)
+        totals = np.bincount(self.groups[seen], per_case[seen], self.count)
+        return _divide(totals, np.bincount(self.groups[seen], minlength=self.count))
+
+    def planned_at(self, scale: float) -> int | None:
+        return self.planned and max(self.planned, round(self.count * scale))
+
+
+def case_means(values: Floats, missing_as: float | None = None) -> Floats:
+    """Each case's mean over its replicates: the observed ones, or all with the missing filled."""
+    absent = np.isnan(values)
+    if missing_as is not None:
+        return np.asarray(np.where(absent, missing_as, values).mean(axis=1))
+    return _divide(np.nansum(values, axis=1), (~absent).sum(axis=1))
+
+
+def _divide(totals: NDArray[Any], counts: NDArray[Any]) -> Floats:
+    out = np.full(len(totals), np.nan)
+    return np.asarray(np.divide(totals, counts, out=out, where=counts.astype(bool)))

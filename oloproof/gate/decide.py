@@ -1,21 +1,70 @@
-"""The gate: a pure function of a run, a policy and perhaps a baseline."""
+"""The gate: a pure function from runs and a policy to a `Result`."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
-from oloproof.gate import moves
-from oloproof.gate.agreement import agreement_of
-from oloproof.gate.changes import suite_changes
-from oloproof.gate.columns import Table
-from oloproof.gate.fit import check_rules
-from oloproof.gate.kinds import compares
-from oloproof.gate.measuring import Measurer
+from oloproof import features
+from oloproof.gate.columns import Column, Mask, PairedRuns, case_means
+from oloproof.gate.metrics import Measurer
+from oloproof.gate.rule_kinds import check_rules, compares
 from oloproof.gate.rules import decide_rule, weigh_evidence
+from oloproof.gate.suite_changes import suite_changes
+from oloproof.model.case import CaseRecord
 from oloproof.model.errors import ExitCode
 from oloproof.model.policy import Policy, Rule
-from oloproof.model.result import SUITE_CHANGES, Decision, Gate, Measures, Result
+from oloproof.model.result import SUITE_CHANGES, CaseMove, Decision, Gate, Measures, Result
 from oloproof.model.run import Change, Run
+
+
+def _broke(column: Column) -> Mask:
+    return np.asarray(
+        column.paired & (case_means(column.before) == 1) & (case_means(column.after) == 0)
+    )
+
+
+def _fixed(column: Column) -> Mask:
+    return np.asarray(
+        column.paired & (case_means(column.before) == 0) & (case_means(column.after) == 1)
+    )
+
+
+def _flaky(column: Column) -> Mask:
+    return np.asarray((column.after == 0).any(axis=1) & (column.after == 1).any(axis=1))
+
+
+def cases_that(moved: Callable[[Column], Mask], table: PairedRuns) -> tuple[CaseMove, ...]:
+    criteria: dict[int, list[str]] = defaultdict(list)
+    for metric in table.metrics.values():
+        if metric.kind == "rate":
+            for index in np.flatnonzero(moved(table.column(metric.id))).tolist():
+                criteria[index].append(metric.id)
+    return tuple(
+        CaseMove(tuple(criteria[index]), table.run.cases[index], table.counterparts[index])
+        for index in sorted(criteria)
+    )
+
+
+def missing_by_cause(table: PairedRuns) -> dict[str, tuple[CaseRecord, ...]]:
+    """Most common cause first."""
+    causes: dict[str, dict[int, None]] = defaultdict(dict)
+    for metric in table.metrics.values():
+        column = table.column(metric.id)
+        absent = np.isnan(column.after).any(axis=1) & column.included & table.sampled
+        for index in np.flatnonzero(absent).tolist():
+            record = table.run.cases[index]
+            failure = record.first_failure(metric.source)
+            if failure:
+                cause = failure.cause
+            elif record.attempts:
+                cause = f"`{metric.source}` is absent, or outside its range"
+            else:
+                cause = "its shard was lost" if table.run.lost_shards else "never called"
+            causes[cause][index] = None
+    ordered = sorted(causes.items(), key=lambda item: -len(item[1]))
+    return {cause: tuple(table.run.cases[index] for index in found) for cause, found in ordered}
 
 
 def decide(
@@ -29,7 +78,7 @@ def decide(
 ) -> Result:
     """Without a baseline, comparison rules are listed as undecided unless one is required."""
     check_rules(policy, run)
-    table = Table(run, baseline)
+    table = PairedRuns(run, baseline)
     measurer = Measurer(table)
     applies = {rule.id: _applies(rule, table, baseline_required) for rule in policy.rules}
     decisions = [decide_rule(rule, measurer) for rule in policy.rules if applies[rule.id]]
@@ -55,12 +104,14 @@ def decide(
         undecided=tuple(rule for rule in policy.rules if not applies[rule.id]),
         slices={"=".join(scope): measurer.measures(policy, scope) for scope in scopes},
         changes=changes,
-        broke=moves.cases_that(moves.broke, table),
-        fixed=moves.cases_that(moves.fixed, table),
-        flaky=moves.cases_that(moves.flaky, table),
-        missing_causes=moves.missing_by_cause(table),
+        broke=cases_that(_broke, table),
+        fixed=cases_that(_fixed, table),
+        flaky=cases_that(_flaky, table),
+        missing_causes=missing_by_cause(table),
         judges={
-            metric.id: agreement_of(metric.validation, policy.agreement_for(metric.id))
+            metric.id: features.hook("agreement_of")(
+                metric.validation, policy.agreement_for(metric.id)
+            )
             for metric in run.metrics
             if metric.validation
         },
@@ -69,7 +120,7 @@ def decide(
 
 def is_settled(run: Run, baseline: Run | None) -> bool:
     """Whether more cases could no longer change the gate's answer."""
-    measurer = Measurer(Table(run, baseline))
+    measurer = Measurer(PairedRuns(run, baseline))
     rules = [rule for rule in run.policy.rules if baseline or not compares(rule)]
     decisions = [weigh_evidence(rule, measurer, with_outlook=False) for rule in rules]
     if any(d.state == "FAIL" and d.effect == "block" for d in decisions):
@@ -77,7 +128,7 @@ def is_settled(run: Run, baseline: Run | None) -> bool:
     return bool(decisions) and all(d.state != "INSUFFICIENT_EVIDENCE" for d in decisions)
 
 
-def _applies(rule: Rule, table: Table, baseline_required: bool) -> bool:
+def _applies(rule: Rule, table: PairedRuns, baseline_required: bool) -> bool:
     if not compares(rule):
         return True
     if table.baseline is None:

@@ -1,17 +1,56 @@
 """Decide one rule."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
 
-from oloproof.gate.judging import may_decide, measure_for
-from oloproof.gate.kinds import RULE_KINDS, compares
-from oloproof.gate.measuring import Measured, Measurer
-from oloproof.gate.outlook import outlook
+from oloproof import features
+from oloproof.gate.metrics import Measured, Measurer
+from oloproof.gate.rule_kinds import RULE_KINDS, compares
 from oloproof.model.policy import Rule, State
-from oloproof.model.result import Decision, Difference, Effect
+from oloproof.model.result import Decision, Difference, Effect, Outlook
+from oloproof.model.run import Metric
+from oloproof.stats import Interval
 
+PRACTICAL_CASES = 50_000
+"""Past this, or ten times the suite, "more cases" is not useful advice."""
 _UNDECIDED: State = "INSUFFICIENT_EVIDENCE"
+
+
+def outlook(
+    rule: Rule, estimate: float, cases: int, at_scale: Callable[[float], Interval]
+) -> Outlook:
+    decide = RULE_KINDS[rule.kind].decide
+
+    def state_at(total: int) -> State:
+        return decide(rule, *at_scale(total / cases))[0]
+
+    if decide(rule, estimate - 1e-9, estimate + 1e-9)[0] == _UNDECIDED:
+        return Outlook(None)  # The estimate sits on the line, so no interval will clear it.
+    limit = max(PRACTICAL_CASES, min(10 * cases, 1_000_000))
+    too_few, enough = cases, cases
+    while True:
+        too_few, enough = enough, min(enough * 3, limit)
+        if (state := state_at(enough)) != _UNDECIDED:
+            break
+        if enough >= limit:
+            return Outlook(None)
+    while enough - too_few > max(1, too_few // 30):
+        middle = round(math.sqrt(too_few * enough) + 0.01)
+        if middle in (too_few, enough):
+            break
+        too_few, enough = (too_few, middle) if state_at(middle) == state else (middle, enough)
+    return Outlook(_round_up(enough - cases), state)
+
+
+def _round_up(count: int) -> int:
+    """Two significant digits: exact bounds are not smooth in n, and this is an estimate."""
+    step = 10 ** max(0, len(str(count)) - 2)
+    return int(math.ceil(count / step) * step)
+
+
 _NOT_REGRADABLE = "baseline_not_regradable"
 
 
@@ -42,6 +81,21 @@ def weigh_evidence(rule: Rule, measurer: Measurer, with_outlook: bool) -> Decisi
         # Counting it at the range's end, like a missing case, is known to be too kind.
         return Decision(rule, _UNDECIDED, "value_outside_range", "block", decision.bounds)
     return decision
+
+
+def may_decide(rule: Rule, metric: Metric) -> bool:
+    return not metric.judged or features.hook("judge_may_decide")(rule, metric)
+
+
+def measure_for(rule: Rule, measurer: Measurer) -> tuple[Measured[Any], float]:
+    """Measure what `rule` is decided on, and say how far a judge's bias moved the bounds."""
+    kind, metric = RULE_KINDS[rule.kind], measurer.table.metrics[rule.metric]
+    if kind.compares:
+        return measurer.difference(rule.metric, rule.scope, rule.inference), 0.0
+    if kind.counts or metric.validation is None or not may_decide(rule, metric):
+        return measurer.level(rule.metric, rule.scope, rule.inference), 0.0
+    judged: tuple[Measured[Any], float] = features.hook("judged_level")(rule, measurer)
+    return judged
 
 
 def _withheld(decision: Decision) -> Decision:

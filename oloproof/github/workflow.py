@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from oloproof.model.errors import ConfigError
 from oloproof.model.values import lookup
-from oloproof.privacy.secrets import register, scrub_message
+from oloproof.secrets import register, scrub_message
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
 
-from oloproof.model.evidence import Failure
+from oloproof.model.case import Failure
 
 
 class ExitCode(IntEnum):
@@ -32,10 +32,16 @@ class RunInterruptedError(OloproofError):
     """A signal stopped the run. Finished cases are in the store."""
 
 
+class MediaChangedError(OloproofError):
+    """A file no longer holds the bytes that were recorded, so no verdict on it can be trusted."""
+
+
 class MissingEvidenceError(Exception):
     """A call or a grading erred: the case is missing and the run goes on."""
 
     def __init__(self, kind: str, summary: str = "", detail: str = "") -> None:
+        self.retries = 0
+        """How many further tries were made before giving up."""
         self.failure = Failure(kind, summary, detail)
         super().__init__(str(self.failure))
 

@@ -2,12 +2,13 @@
 
 from typing import Literal, get_args
 
-from oloproof.model.labels import MIN_AGREEMENT
-from oloproof.model.record import Record
+from oloproof.model.validation import MIN_AGREEMENT
+from oloproof.model.values import Record
 
 Unpassed = Literal["FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW"]
 State = Literal["PASS", Unpassed]
 DifferenceMethod = Literal["exact_paired_difference@1", "bounded_paired_difference@1"]
+About = Literal["traffic", "these_cases"]
 JudgeBias = Literal["estimate", "interval"]
 
 UNPASSED_STATES: tuple[Unpassed, ...] = get_args(Unpassed)
@@ -18,6 +19,8 @@ class Inference(Record, frozen=True):
 
     confidence: float = 0.95
     difference_method: DifferenceMethod = "exact_paired_difference@1"
+    about: About = "traffic"
+    """What the interval speaks of: inputs like the cases, or only the listed cases."""
 
 
 class Rule(Record, frozen=True):
@@ -38,7 +41,15 @@ class Rule(Record, frozen=True):
     warn_on: tuple[State, ...] = UNPASSED_STATES
     inference: Inference = Inference()
     min_judge_agreement: float = MIN_AGREEMENT
-    judge_bias: JudgeBias = "estimate"
+    judge_bias: JudgeBias | None = None
+    """None in a run that did not record it. It is then decided as `interval`."""
+    require_validated_evaluators: bool = True
+    relative_margin: float | None = None
+    """A margin as a share of the baseline's value."""
+    against: Literal["baseline", "best"] = "baseline"
+    for_each: str | None = None
+    """The key whose every slice the rule is decided on."""
+    overridable: bool = False
     place: str = ""
     """File and line, for messages."""
 
@@ -62,3 +73,24 @@ class Policy(Record, frozen=True):
         """The most that any rule asks of the metric's judge."""
         rules = [rule for rule in self.rules if rule.metric == metric] or self.rules
         return max((rule.min_judge_agreement for rule in rules), default=MIN_AGREEMENT)
+
+
+class Override(Record, frozen=True):
+    """A person's decision to merge although a rule blocks."""
+
+    by: str
+    reason: str
+
+
+class GateOptions(Record, frozen=True):
+    """What a decision depends on, apart from the runs and the policy."""
+
+    baseline_required: bool = False
+    """Without a baseline, comparison rules block instead of being listed as undecided."""
+    review_changes: bool = True
+    accepted_by: str | None = None
+    override: Override | None = None
+    overridable: tuple[str, ...] | None = None
+    """The ids of the rules that the base branch lets a person override. Default: the baseline's."""
+    attempt: int = 1
+    """Which try at this commit it is. Each is allowed half the error of the one before."""

@@ -1,13 +1,14 @@
-"""A run: evidence about one version of a system. It holds no decision."""
+"""A run: the evidence about one version of a system."""
 
 import os
 import time
 from typing import Any, Literal, get_args
 
-from oloproof.model.evidence import CaseRecord, Verdict
-from oloproof.model.labels import Validation
-from oloproof.model.policy import Policy
-from oloproof.model.record import Record
+from oloproof.model.case import CaseRecord, Verdict
+from oloproof.model.history import History
+from oloproof.model.policy import GateOptions, Policy
+from oloproof.model.validation import Validation
+from oloproof.model.values import Record
 
 Egress = Literal["raw_inputs", "raw_outputs", "judge_rationales", "error_detail", "artifacts"]
 EGRESS_CATEGORIES: tuple[Egress, ...] = get_args(Egress)
@@ -20,7 +21,7 @@ class Metric(Record, frozen=True):
     """An evaluator's criterion, or a number derived from each call."""
 
     id: str
-    kind: Literal["rate", "score", "quantile"]
+    kind: Literal["rate", "score", "quantile", "preference", "precision", "recall", "f1"]
     source: str
     """A criterion, `latency_ms`, or a path under `output.` or `reply.`."""
     version: str
@@ -35,6 +36,8 @@ class Metric(Record, frozen=True):
     """A digest of where its models are. One model may be at several addresses, so this is no
     part of the version, but a change to it is reviewed."""
     lower_is_better: bool = False
+    revision: int = 0
+    """Of the evaluator's own code. Verdicts from another revision are graded again."""
 
     @property
     def graded(self) -> bool:
@@ -67,14 +70,29 @@ class Change(Record, frozen=True):
     detail: str = ""
 
 
-class Outline(Record, frozen=True):
+class Budget(Record, frozen=True):
+    """The most that one run may spend. None is no limit."""
+
+    calls: int | None = None
+    tokens: int | None = None
+
+
+class SuiteDefinition(Record, frozen=True):
     """What a suite measures, without any results."""
 
     cases: tuple[CaseRecord, ...]
     metrics: tuple[Metric, ...]
     policy: Policy
     replicates: int = 1
+    """Calls for each case. Under `auto`, the most that any case of the run has."""
     egress: tuple[Egress, ...] | None = None
+    auto: bool = False
+    """`replicates: auto`: the number of calls follows from their results."""
+    budget: Budget = Budget()
+    paths: tuple[str, ...] = ()
+    """Globs of the files that can affect the system. Empty means all files."""
+    system_settings: dict[str, Any] | None = None
+    """The `system` block as it was written, by dotted key. None if it was not recorded."""
 
     def source_like(self, other: Metric) -> str | None:
         """What this suite calls another's criterion or measure, if it takes the same one."""
@@ -93,9 +111,11 @@ class Alignment(Record, frozen=True):
     """By case, then criterion: the baseline's outputs under the candidate's grading."""
     changes: tuple[Change, ...] | None = None
     """Set when they were taken against something other than the baseline's own suite."""
+    outdated: tuple[str, ...] = ()
+    """Cases that the base branch changed or added after the baseline. It is missing those."""
 
 
-class Run(Outline, frozen=True, kw_only=True):
+class Run(SuiteDefinition, frozen=True, kw_only=True):
     id: str
     project: str
     created_at: str
@@ -112,6 +132,12 @@ class Run(Outline, frozen=True, kw_only=True):
     """Why calling was given up, if it was."""
     cache: CacheCounts = CacheCounts()
     alignment: Alignment | None = None
+    options: GateOptions = GateOptions()
+    """How the run was last decided, so that every later reading gives the same answer."""
+    budget_spent: bool = False
+    """The run wanted more calls or tokens than its budget allowed."""
+    commit: str = ""
+    history: History | None = None
 
     @property
     def lost_shards(self) -> list[int]:
@@ -123,3 +149,25 @@ def new_run_id() -> str:
     number = time.time_ns() // 1_000_000 << 80 | int.from_bytes(os.urandom(10))
     alphabet = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
     return "run_" + "".join(alphabet[number >> shift & 31] for shift in range(125, -1, -5))
+
+
+class Observer:
+    """Hears how a run is going. Each front overrides what it shows; this one is silent."""
+
+    def started(self, total: int) -> None:
+        """`total` cases are about to run."""
+
+    def round_started(self, number: int, calls: int) -> None:
+        """`replicates: auto` calls again. `calls` have been made so far."""
+
+    def advanced(self) -> None:
+        """A case has finished."""
+
+    def finished(self) -> None:
+        """No more cases will."""
+
+    def notice(self, message: str) -> None:
+        """Something the user should know now. It holds no case content."""
+
+    def printed(self, line: str) -> None:
+        """User code printed this. It may hold anything."""

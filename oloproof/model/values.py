@@ -1,10 +1,15 @@
-"""Operations on JSON values: digests, dotted paths and nesting."""
+"""JSON values and stored records: digests, dotted paths and nesting."""
 
 import codecs
 from hashlib import sha256
 from typing import Any, Final
 
 import msgspec
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Base of all stored records. They form no cycles, so the collector can skip them."""
+
 
 ABSENT: Final = msgspec.UNSET
 """Stands for a value that is not there. `None` cannot: null is a value."""

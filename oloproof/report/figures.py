@@ -1,10 +1,14 @@
-"""Numbers as people read them. Bounds round outward, so a printed interval is never too narrow."""
+"""Numbers and tables as people read them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+
+from rich.box import SQUARE
+from rich.cells import cell_len
 
 from oloproof.model.result import Bounds, Difference, Estimate
 from oloproof.model.run import LATENCY, Metric
+from oloproof.report.escape import plain
 
 
 class Figures:
@@ -67,3 +71,20 @@ def tally(bounds: Estimate | Difference) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+_COLOURS = {"PASS": 32, "FAIL": 31, "INSUFFICIENT_EVIDENCE": 33, "MANUAL_REVIEW": 35}
+
+
+def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], colour: bool = False) -> str:
+    """Not `rich.table`, whose layout takes half a millisecond a row."""
+    lines = [[plain(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)]
+
+    def drawn(cell: str, width: int) -> str:
+        shown = f"\x1b[{_COLOURS[cell]}m{cell}\x1b[0m" if colour and cell in _COLOURS else cell
+        return f" {shown}{' ' * (width - 1 - cell_len(cell))}"
+
+    head, *body = [f"│{'│'.join(map(drawn, line, widths))}│" for line in lines]
+    rule = SQUARE.get_row(widths, "head")
+    return "\n".join([SQUARE.get_top(widths), head, rule, *body, SQUARE.get_bottom(widths)])

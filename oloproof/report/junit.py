@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from oloproof.model.result import Result
 from oloproof.report import wording
-from oloproof.report.inert import plain, plain_lines
+from oloproof.report.escape import plain, plain_lines
 from oloproof.report.terminal import run_text
 
 

@@ -1,12 +1,14 @@
-"""A result as a terminal shows it."""
+"""Results and plans as a terminal shows them."""
 
-from oloproof.model.result import Measures, Result
+from collections.abc import Sequence
+
+from oloproof import features
+from oloproof.model.result import Decision, Measures, Plan, Result
 from oloproof.model.run import Change, Run
 from oloproof.report import wording
-from oloproof.report.figures import Figures, counted, tally
-from oloproof.report.inert import plain
-from oloproof.report.judges import judge_badge, judge_notes
-from oloproof.report.text_table import text_table
+from oloproof.report.escape import plain
+from oloproof.report.figures import Figures, counted, tally, text_table
+from oloproof.report.wording import interval_title
 
 _LISTED = 10
 _ACCEPT = "A person must review this. If it is meant, run again with --accept."
@@ -75,15 +77,10 @@ def _metrics_table(result: Result) -> str:
     for suffix, measures in _scopes(result):
         for metric in result.run.metrics:
             figures, bounds = Figures(metric), measures.metrics[metric.id]
-            badge = "" if suffix else judge_badge(result, metric.id)
+            badge = "" if suffix else features.hook("judge_badge")(result, metric.id)
             name = metric.id + (f" ({badge})" if badge else suffix)
             rows.append((name, figures.estimate(bounds), figures.interval(bounds), tally(bounds)))
     return text_table(("Metric", "Estimate", interval_title(result), "Cases"), rows)
-
-
-def interval_title(result: Result) -> str:
-    levels = {bounds.confidence for bounds in result.metrics.values()}
-    return f"{levels.pop() * 100:g}% interval" if len(levels) == 1 else "Interval"
 
 
 def _differences(result: Result) -> list[str]:
@@ -118,6 +115,40 @@ def _remarks(result: Result, with_steps: bool = True) -> list[str]:
     for weakens, title in ((True, "Weakened"), (False, "Suite changes")):
         if changes := [change_text(c) for c in result.changes if c.weakens == weakens]:
             lines.append(f"{title}: {_listing(changes)}")
-    lines += [*wording.run_notes(result, str), *judge_notes(result, str)]
+    lines += [*wording.run_notes(result, str), *features.hook("judge_notes")(result, str)]
     steps = wording.next_steps(result, str, _ACCEPT, _GET_BASELINE) if with_steps else []
     return [plain(line) for line in [*lines, *(f"Next: {step}" for step in steps)]]
+
+
+def plan_text(plans: Sequence[Plan], result: Result) -> str:
+    return "\n".join(line for plan in plans for line in _plan_lines(plan, result))
+
+
+def unpassable_text(decision: Decision) -> str:
+    """`decision` is the best that the rule can get."""
+    rule, outlook = decision.rule, decision.outlook
+    who = "an unchanged" if rule.margin or rule.kind == "superiority" else "even a perfect"
+    if rule.kind == "superiority":
+        remedy = "It blocks every change that is not an improvement; consider non_inferiority."
+    elif outlook and outlook.more_cases:
+        remedy = f"Add about {counted(outlook.more_cases, 'case')}, or loosen the rule."
+    else:
+        remedy = "Loosen the rule, or count failures with observed_count or regression_count."
+    return f"{rule.place}: {who} system cannot pass `{rule.id}` at this suite's size. {remedy}"
+
+
+def _plan_lines(plan: Plan, result: Result) -> list[str]:
+    decision, rule = plan.decision, plan.decision.rule
+    if plan.hypothetical:
+        passes = decision.state == "PASS"
+        verdict = "An unchanged system would pass." if passes else unpassable_text(decision)
+        return [plain(f"{rule.id}: needs --baseline for an estimate. {verdict}")]
+    open_question = decision.state == "INSUFFICIENT_EVIDENCE"
+    ahead = "More cases will not help." if open_question else "Settled."
+    found = f"{rule.id}: {decision.state}, {wording.finding(decision, result)}."
+    lines = [plain(f"{found} {wording.outlook_sentence(decision) or ahead}")]
+    if plan.projections:
+        figures = Figures(wording.metric_of(result, rule.metric))
+        rows = [(f"{p.cases:,}", figures.interval(p.bounds), p.state) for p in plan.projections]
+        lines.append(text_table(("Cases", "Interval at the rates seen", "State"), rows))
+    return lines

@@ -201,3 +201,8 @@ def _total_failures(result: Result, quote: Quote) -> Iterator[str]:
             verdicts = (attempt.verdicts[name] for attempt in attempts if name in attempt.verdicts)
             if reason := next(verdicts).reason:
                 yield f"No case passed {quote(name)}. The first: {quote(reason)}"
+
+
+def interval_title(result: Result) -> str:
+    levels = {bounds.confidence for bounds in result.metrics.values()}
+    return f"{levels.pop() * 100:g}% interval" if len(levels) == 1 else "Interval"

@@ -1,14 +1,51 @@
-"""The mean of bounded values: every mean that betting cannot refute (see `wealth`)."""
+"""The mean of bounded values: every mean that betting cannot refute (see `wealth`).
+
+Any grid chosen before seeing the data is valid; the grid decides only how tight the bound is.
+
+If the mean is right the game is fair, so by Ville's inequality the chance that wealth ever
+reaches 1 / error is at most that error. Waudby-Smith and Ramdas (2024), "Estimating means of
+bounded random variables by betting", JRSS B 86: their diversified Kelly strategy.
+"""
 
 import math
 
 import numpy as np
 
-from oloproof.stats.arguments import Floats, Numbers, check_counts, finite_array, one_sided_error
-from oloproof.stats.bets import bets_for
-from oloproof.stats.interval import Interval
-from oloproof.stats.roots import last_negative
-from oloproof.stats.wealth import log_wealth
+from oloproof.stats.common import (
+    Floats,
+    Interval,
+    Numbers,
+    check_counts,
+    finite_array,
+    last_negative,
+    one_sided_error,
+)
+
+EVEN_BETS = tuple(step / 21 for step in range(1, 21))
+"""Twenty evenly spaced bets. With no small ones, it stops narrowing on large samples."""
+
+
+_LARGEST = 0.99
+_STEPS = 19
+
+
+def bets_for(planned: float, mean_to_deviation: float = 0.3) -> tuple[float, ...]:
+    """Twenty bets, from nearly everything down to the smallest that `planned` units call for.
+
+    The best bet on n units is about 2.5 / sqrt(n) times their mean over their standard deviation.
+    The default is that ratio for the noisiest values worth planning for: 0 or 1, with 8% of ones.
+    """
+    smallest = min(0.5, 2.5 * mean_to_deviation / math.sqrt(max(planned, 1)))
+    # Crowded towards the top, where values that barely vary and runs that stop early need them.
+    return tuple(_LARGEST * smallest ** ((step / _STEPS) ** 2.5) for step in range(_STEPS + 1))
+
+
+def log_wealth(values: Floats, counts: Floats, mean: float, bets: Floats) -> float:
+    """The log of what 1, split evenly among constant `bets`, becomes on non-negative `values`."""
+    growth = np.log1p(np.outer(bets, values / mean - 1))
+    by_bet = np.einsum("ij,j->i", growth, counts)
+    return float(np.logaddexp.reduce(by_bet) - np.log(len(bets)))
+
 
 # As a share of the range from low to high.
 _RESOLUTION = 1e-12

@@ -5,6 +5,9 @@ How many values fall on each side of a quantile is binomial whatever their distr
 of unknown distribution form", Annals of Mathematical Statistics 7. For a run that may stop early,
 that count is tested by betting instead, in the manner of Howard and Ramdas (2022), "Sequential
 estimation of quantiles with applications to A/B testing and best-arm identification", Bernoulli 28.
+
+Each end combines one bound from each side, at half the error each. By Bonferroni's inequality
+that holds however the two sides depend on each other.
 """
 
 import math
@@ -14,16 +17,15 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import betainc
 
-from oloproof.stats.arguments import (
+from oloproof.stats.common import (
+    Interval,
     Numbers,
     check_counts,
     check_fraction,
     finite_array,
     one_sided_error,
 )
-from oloproof.stats.bets import bets_for
-from oloproof.stats.interval import Interval
-from oloproof.stats.wealth import log_wealth
+from oloproof.stats.mean import bets_for, log_wealth
 
 
 def quantile_estimate(values: Numbers, quantile: float) -> float:
@@ -76,3 +78,31 @@ def _too_many(n: int, rate: float, error: float, planned: int | None) -> int:
         return log_wealth(np.array([0.0, 1.0]), counts, rate, bets) >= -math.log(error)
 
     return 1 + bisect_left(range(1, n + 1), True, key=refutes)
+
+
+def confidence_for_each_side(confidence: float) -> float:
+    return 1 - one_sided_error(confidence)
+
+
+def difference_of(old: Interval, new: Interval) -> Interval:
+    return Interval(new.lower - old.upper, new.upper - old.lower)
+
+
+def quantile_difference_interval(
+    before: Numbers,
+    after: Numbers,
+    quantile: float,
+    *,
+    missing: int = 0,
+    planned: int | None = None,
+    confidence: float = 0.95,
+) -> Interval:
+    """The interval for the quantile of `after` minus that of `before`.
+
+    `missing` more `after` values could be anything. With `planned`, the interval is valid
+    whenever either side stops.
+    """
+    each = confidence_for_each_side(confidence)
+    old = quantile_interval(before, quantile, planned=planned, confidence=each)
+    new = quantile_interval(after, quantile, missing=missing, planned=planned, confidence=each)
+    return difference_of(old, new)

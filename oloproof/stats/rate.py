@@ -6,8 +6,7 @@ the binomial", Biometrika 26.
 
 from scipy.special import betaincinv
 
-from oloproof.stats.arguments import check_parts, one_sided_error
-from oloproof.stats.interval import Interval
+from oloproof.stats.common import Interval, check_parts, one_sided_error
 
 
 def rate_interval(passed: int, n: int, *, missing: int = 0, confidence: float = 0.95) -> Interval:

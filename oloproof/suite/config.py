@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from oloproof.model.run import Egress
-from oloproof.model.settings import Lower, Name, OneOrMany, SettingError, Settings
 from oloproof.model.values import is_number
+from oloproof.settings import Lower, Name, OneOrMany, SettingError, Settings
 from oloproof.systems.settings import SystemSettings
 
 FormatVersion = Annotated[

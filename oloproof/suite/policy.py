@@ -9,10 +9,9 @@ from unicodedata import normalize
 
 from pydantic import Field, field_validator, model_validator
 
-from oloproof.gate.kinds import RULE_KINDS
+from oloproof.files import ProjectFiles
+from oloproof.gate.rule_kinds import RULE_KINDS
 from oloproof.model.errors import ConfigError, suggest
-from oloproof.model.files import ProjectFiles
-from oloproof.model.labels import MIN_AGREEMENT
 from oloproof.model.policy import (
     UNPASSED_STATES,
     DifferenceMethod,
@@ -22,10 +21,18 @@ from oloproof.model.policy import (
     Rule,
     Unpassed,
 )
-from oloproof.model.settings import Lower, Name, OneOrMany, SettingError, Settings, Upper
-from oloproof.model.yaml_document import YamlDocument
+from oloproof.model.validation import MIN_AGREEMENT
+from oloproof.settings import (
+    Lower,
+    Name,
+    OneOrMany,
+    SettingError,
+    Settings,
+    Upper,
+    YamlDocument,
+    validate,
+)
 from oloproof.suite.config import FormatVersion, slice_key
-from oloproof.suite.validation import validate
 
 DEFAULT_POLICIES = ("release.yaml", "release.yml", "compare.yaml", "compare.yml")
 MIN_CONFIDENCE = 0.8

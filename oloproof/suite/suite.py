@@ -1,30 +1,93 @@
 """Load a whole suite, and find every mistake that can be found before a call is made."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec import structs
 
-from oloproof.evaluators.base import Evaluator
-from oloproof.evaluators.table import EVALUATOR_TYPES, evaluator_class
-from oloproof.gate.fit import check_rules
+from oloproof import features
+from oloproof.evaluators.base import Evaluator, file_digest
+from oloproof.files import ProjectFiles
+from oloproof.gate.rule_kinds import check_rules
+from oloproof.model.case import Case, CaseRecord
 from oloproof.model.errors import ConfigError, suggest
-from oloproof.model.evidence import Case, CaseRecord
-from oloproof.model.files import ProjectFiles
 from oloproof.model.policy import Policy
-from oloproof.model.run import Metric, Outline
-from oloproof.model.settings import SettingError
-from oloproof.model.yaml_document import YamlDocument
-from oloproof.privacy.secrets import register_environment
+from oloproof.model.run import LATENCY, Metric, SuiteDefinition
+from oloproof.model.values import ABSENT, digest, paths_in, texts_in
+from oloproof.secrets import register_environment, scrub
+from oloproof.settings import SettingError, YamlDocument, located, validate
 from oloproof.suite.config import Config, DerivedMetric, slice_key
 from oloproof.suite.dataset import load_dataset
-from oloproof.suite.judge_files import with_validations
-from oloproof.suite.outline import case_records, check_slice, derived_metric
 from oloproof.suite.policy import PolicySource, from_here, load_policy, project_files
-from oloproof.suite.validation import located, validate
 from oloproof.systems.settings import SystemSettings
 from oloproof.systems.template import unfillable
+
+_UNTYPED = re.compile(r"\s*([-+]?[0-9][0-9.,e+-]*|true|false)\s*", re.IGNORECASE)
+MAX_SLICE_VALUES = 200
+
+
+def derived_metric(settings: DerivedMetric, graded: Sequence[Metric]) -> Metric:
+    definition = settings.model_dump(mode="json", exclude={"id"}, exclude_none=True)
+    scores = {metric.id: metric for metric in graded if metric.kind == "score"}
+    parent = scores.get(settings.source)
+    low, high = settings.range or (0.0, 1.0)
+    metric = Metric(
+        id=settings.id,
+        kind="quantile" if settings.type == "quantile" else "score",
+        source=settings.source,
+        version=digest(definition, parent and parent.version),
+        settings=definition,
+        low=low,
+        high=high,
+        quantile=settings.quantile,
+    )
+    if metric.graded and not parent:
+        known = [LATENCY, *scores, "output.PATH", "reply.PATH"]
+        raise SettingError(f"unknown source. {suggest(metric.source, known, 'sources')}", "source")
+    return metric
+
+
+def check_slice(key: str, cases: Sequence[Case]) -> None:
+    values = {case.slice_value(key) for case in cases} - {None}
+    if not values:
+        known = dict.fromkeys(path for case in cases[:1000] for path in paths_in(case.metadata))
+        raise SettingError(f"no case has `metadata.{key}`. {suggest(key, known, 'metadata keys')}")
+    if len(values) > MAX_SLICE_VALUES:
+        raise SettingError(
+            f"`metadata.{key}` has {len(values):,} values, and a slice may have "
+            f"{MAX_SLICE_VALUES}. Slice by a coarser key."
+        )
+
+
+def case_records(
+    cases: Sequence[Case],
+    evaluators: Sequence[Evaluator],
+    slice_keys: Sequence[str],
+    files: ProjectFiles,
+) -> tuple[CaseRecord, ...]:
+    digest_of = cache(partial(file_digest, files))
+
+    def record(case: Case) -> CaseRecord:
+        reference = [] if case.expected is ABSENT else [case.expected]
+        if case.from_table and any(map(_UNTYPED.fullmatch, texts_in(reference))):
+            reference.append("cells")  # As a cell, it matches more than the same text in JSON.
+        contents = {digest(n): digest_of(n) for e in with_files for n in e.case_files(case)}
+        slices = {key: scrub(case.slice_value(key)) for key in slice_keys}
+        return CaseRecord(
+            id=case.id,
+            input_digest=digest(case.input),
+            reference_digest=digest(reference, case.metadata, case.group_id),
+            reference_files=contents,
+            group_id=case.group_id,
+            slices={key: value for key, value in slices.items() if value is not None},
+            excluded=tuple([e.criterion for e in evaluators if not e.applies_to(case)]),
+        )
+
+    with_files = [e for e in evaluators if type(e).case_files is not Evaluator.case_files]
+    return tuple(map(record, cases))
 
 
 @dataclass(frozen=True)
@@ -34,7 +97,7 @@ class Suite:
     config: Config
     cases: tuple[Case, ...]
     evaluators: tuple[Evaluator, ...]
-    outline: Outline
+    outline: SuiteDefinition
 
     def records(self) -> Iterator[CaseRecord]:
         """The outline's cases, with their content."""
@@ -60,7 +123,7 @@ class Suite:
 
 
 def _at_url(system: SystemSettings, url: str) -> SystemSettings:
-    from oloproof.systems.http_request import redirect_url
+    from oloproof.systems.request import redirect_url
 
     if not url.strip():
         raise ConfigError("The URL to test is empty. Did the deployment fail?")
@@ -104,9 +167,9 @@ def build_suite(
     _check_against_cases(document, config, evaluators, cases, files)
     scopes = [rule.scope[0] for rule in policy.rules if rule.scope]
     slice_keys = list(dict.fromkeys([*map(slice_key, config.slices), *scopes]))
-    outline = Outline(
+    outline = SuiteDefinition(
         cases=case_records(cases, evaluators, slice_keys, files),
-        metrics=with_validations(metrics, files),
+        metrics=features.hook("with_validations")(metrics, files),
         policy=policy,
         replicates=config.replicates,
         egress=None if config.egress is None else tuple(config.egress),
@@ -121,11 +184,12 @@ def _evaluator(document: YamlDocument, index: int) -> Evaluator:
     path = ("evaluators", index)
     settings = document.data["evaluators"][index]
     type_name = settings["type"] = str(settings.get("type", "")).strip().lower()
-    if type_name not in EVALUATOR_TYPES:
+    if (evaluator_class := features.load("evaluator", type_name)) is None:
         problem = "unknown type." if type_name else "this key is required."
-        remedy = suggest(type_name, EVALUATOR_TYPES, "types")
+        remedy = suggest(type_name, features.names("evaluator"), "types")
         raise document.error((*path, "type"), f"{problem} {remedy}")
-    return validate(evaluator_class(type_name), document, path)
+    evaluator: Evaluator = validate(evaluator_class, document, path)
+    return evaluator
 
 
 def _metrics(

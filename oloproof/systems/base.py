@@ -1,15 +1,15 @@
-"""What the engine needs from any system."""
+"""What the engine needs from any system, and how one is opened."""
 
 import sys
 from abc import ABC, abstractmethod
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from oloproof.model.evidence import Case, Execution
-from oloproof.model.files import ProjectFiles
-from oloproof.model.observer import Observer
-from oloproof.model.run import SystemInfo
+from oloproof.files import ProjectFiles
+from oloproof.model.case import Case, Execution
+from oloproof.model.run import Observer, SystemInfo
 from oloproof.model.values import is_number, lookup
+from oloproof.systems.settings import SystemSettings
 
 
 @dataclass(frozen=True)
@@ -40,3 +40,14 @@ class System(ABC):
 def read_measures(sources: tuple[str, ...], **documents: object) -> dict[str, float]:
     values = {source: lookup(documents, source) for source in sources}
     return {s: float(v) for s, v in values.items() if is_number(v) and abs(v) < sys.float_info.max}
+
+
+async def open_system(settings: SystemSettings, context: SystemContext) -> System:
+    # Imported here so that each kind of system pays only for its own libraries.
+    if settings.http:
+        from oloproof.systems.http import HttpSystem
+
+        return await HttpSystem.open(settings, context)
+    from oloproof.systems.function import FunctionSystem
+
+    return await FunctionSystem.open(settings, context)

@@ -2,15 +2,14 @@
 
 from typing import Self
 
-from oloproof.model.evidence import Case, Execution
+from oloproof.model.case import Case, Execution
 from oloproof.model.run import LATENCY, SystemInfo
 from oloproof.model.values import digest
 from oloproof.systems.base import System, SystemContext, read_measures
 from oloproof.systems.settings import SystemSettings
 from oloproof.usercode.declarations import CurrentCase
-from oloproof.usercode.functions import UserFunction, answer_of, open_function
-from oloproof.usercode.invoke import Question
-from oloproof.usercode.settings import code_digest, name_of
+from oloproof.usercode.host import CallRequest
+from oloproof.usercode.process import UserFunction, answer_of, code_digest, name_of, open_function
 
 
 class FunctionSystem(System):
@@ -37,7 +36,7 @@ class FunctionSystem(System):
         return cls(settings, context, await context.cleanup.enter_async_context(opening))
 
     async def call(self, case: Case, replicate: int) -> Execution:
-        question = Question(case=CurrentCase(case.id, case.input, case.metadata, replicate))
+        question = CallRequest(case=CurrentCase(case.id, case.input, case.metadata, replicate))
         answer = await answer_of(self._function, question)
         measures = read_measures(self._context.sources, output=answer.value, reply=answer.value)
         return Execution(

@@ -4,23 +4,48 @@ import asyncio
 import re
 import time
 import uuid
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from oloproof import features
+from oloproof.http_client import Client, ConnectionFailedError
+from oloproof.model.case import Case, Execution, Failure, MediaItem
 from oloproof.model.errors import MissingEvidenceError, OloproofError
-from oloproof.model.evidence import Case, Execution, Failure
-from oloproof.model.media import MediaItem
 from oloproof.model.run import LATENCY, SystemInfo
 from oloproof.model.values import ABSENT, as_text, digest, lookup, parse_json
-from oloproof.net.client import Client
-from oloproof.privacy.secrets import excerpt
+from oloproof.secrets import excerpt
 from oloproof.systems.base import System, SystemContext, read_measures
-from oloproof.systems.http_reply import END_OF_STREAM, read_content, status_error
-from oloproof.systems.http_request import RequestBuilder
-from oloproof.systems.outage import OutageDetector
+from oloproof.systems.reply import END_OF_STREAM, read_content, status_error
+from oloproof.systems.request import RequestBuilder
 from oloproof.systems.settings import SystemSettings
 
-if TYPE_CHECKING:
-    from oloproof.systems.http_media import HttpMedia
+_STREAK_TO_GIVE_UP = 50
+_WRONG_ADDRESS_WEIGHT = 5
+"""No single case causes a refused connection or a 401, so fewer of them settle it."""
+
+
+class OutageDetector:
+    def __init__(self) -> None:
+        self.failure: Failure | None = None
+        self._streak = 0
+        self._ever_answered = False
+
+    def answered(self) -> None:
+        self._streak = 0
+        self._ever_answered = True
+
+    def failed(self, error: MissingEvidenceError) -> None:
+        whole_service = isinstance(error, ConnectionFailedError) or error.failure.summary.endswith(
+            ("HTTP 401", "HTTP 407")
+        )
+        gateway = error.failure.summary.endswith(("HTTP 502", "HTTP 503", "HTTP 504"))
+        if not self._ever_answered:
+            self._streak += _WRONG_ADDRESS_WEIGHT if whole_service else 1
+        elif whole_service or gateway:
+            # Once it has answered, other errors may belong to a stretch of hard cases.
+            self._streak += 1
+        if self._streak >= _STREAK_TO_GIVE_UP:
+            self.failure = self.failure or error.failure
+
 
 DEFAULT_READY_WAIT_S = 30
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
@@ -45,11 +70,11 @@ class HttpSystem(System):
             "per_second": self._http.rate_limit,
             "notice": context.observer.notice,
         }
-        self._media: HttpMedia | None = None
+        self._media: Any = None
         if self._http.media:
-            from oloproof.systems import http_media
-
-            self._media = http_media.HttpMedia(self._http.media, self._requests, context, options)
+            self._media = features.hook("http_media")(
+                self._http.media, self._requests, context, options
+            )
         self._client = self._media.client if self._media else Client("system", **options)
         name = settings.name or context.name
         self.info = SystemInfo(name, self._version or "unknown", self._requests.target)

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from oloproof.model.files import MB
-from oloproof.model.settings import Lower, Name, OneOrMany, Seconds, SettingError, Settings, Upper
-from oloproof.usercode.settings import CallableSetting
+from oloproof.files import MB
+from oloproof.settings import Lower, Name, OneOrMany, Seconds, SettingError, Settings, Upper
+from oloproof.usercode.process import CallableSetting
 
 
 class MediaSettings(Settings):

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from oloproof.model.case import Case
 from oloproof.model.errors import suggest
-from oloproof.model.evidence import Case
 from oloproof.model.values import ABSENT, as_text, lookup, paths_in
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s\"]+)\s*\}\}")

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, TypeVar, overload
 
+from oloproof.model.case import MediaItem
 from oloproof.model.errors import OloproofError
-from oloproof.model.media import MediaItem
-from oloproof.model.record import Record
+from oloproof.model.values import Record
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _MARK = "__oloproof__"

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
-from oloproof.model.files import MB, ProjectFiles
+from oloproof.files import MB, ProjectFiles
 from oloproof.model.values import digest
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

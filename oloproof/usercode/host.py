@@ -1,24 +1,152 @@
-"""The process that user code runs in. It speaks JSON lines with `process.py`."""
+"""The process that user code runs in, and how it calls a function."""
 
 import asyncio
+import contextvars
 import importlib
+import inspect
+import json
 import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, BinaryIO
 
 import msgspec
 
-from oloproof.model.locations import media_root
-from oloproof.model.record import Record
-from oloproof.usercode.declarations import Declaration, declaration_of
+from oloproof.files import media_root
+from oloproof.model.case import Failure, MediaItem, Sample
+from oloproof.model.errors import MissingEvidenceError, OloproofError
+from oloproof.model.values import MAX_NESTING, Record, nested_too_deeply
+from oloproof.usercode.declarations import CurrentCase, Declaration, current, declaration_of
 from oloproof.usercode.fingerprint import function_digest
-from oloproof.usercode.invoke import Answer, Question, invoke
+
+Ending = tuple[Any, BaseException | None]
+"""What a call returned, or what it raised. A future cannot carry StopIteration or SystemExit."""
+_Call = tuple[Callable[[], Any], asyncio.Future[Ending]]
+
+_idle: list[SimpleQueue[_Call]] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)  # Threads do not survive a fork.
+
+
+def in_thread(function: Callable[..., Any], argument: Any) -> asyncio.Future[Ending]:
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
+    future, context = asyncio.get_running_loop().create_future(), contextvars.copy_context()
+    inbox.put((lambda: context.run(function, argument), future))
+    return future
+
+
+def _serve(inbox: SimpleQueue[_Call]) -> None:
+    while True:
+        call, future = inbox.get()
+        try:
+            ending: Ending = call(), None
+        except BaseException as error:
+            ending = None, error
+        _idle.append(inbox)
+        with suppress(RuntimeError):  # The run has ended without it.
+            future.get_loop().call_soon_threadsafe(_finish, future, ending)
+
+
+def _finish(future: asyncio.Future[Ending], ending: Ending) -> None:
+    if not future.done():
+        future.set_result(ending)
+
+
+MAX_ANSWER_BYTES = 32 * 1024 * 1024
+
+
+class CallRequest(Record, frozen=True):
+    """For a system, `case`; for an evaluator, `sample`."""
+
+    case: CurrentCase | None = None
+    sample: Sample | None = None
+
+
+class CallResult(Record, frozen=True):
+    value: Any = None
+    failure: Failure | None = None
+    media: tuple[MediaItem, ...] = ()
+    latency_ms: float = 0.0
+    timed_out: bool = False
+    stop: tuple[int, str] | None = None
+    """The exit code and message of an error that must end the run."""
+
+
+def timeout_answer(timeout_s: float) -> CallResult:
+    failure = Failure("TimeoutError", f"the function timed out after {timeout_s:g} s")
+    return CallResult(failure=failure, timed_out=True)
+
+
+async def invoke(
+    function: Callable[..., Any], question: CallRequest, timeout_s: float
+) -> CallResult:
+    task = asyncio.create_task(_answer(function, question))
+    try:
+        # Not `wait_for`, which would wait on a function that swallows its cancellation.
+        done, _ = await asyncio.wait([task], timeout=timeout_s)
+        return task.result() if done else timeout_answer(timeout_s)
+    finally:
+        task.cancel()
+
+
+async def _answer(function: Callable[..., Any], question: CallRequest) -> CallResult:
+    if question.case:
+        current.set(question.case)
+    argument = question.case.input if question.case else question.sample
+    started = time.perf_counter()
+    try:
+        if inspect.iscoroutinefunction(function):
+            value = function(argument)
+        else:
+            value, error = await in_thread(function, argument)
+            if error:
+                raise error
+        if inspect.isawaitable(value):
+            value = await value
+        latency_ms = (time.perf_counter() - started) * 1000
+        media = tuple(question.case.recorded) if question.case else ()
+        return CallResult(_as_json_value(value), media=media, latency_ms=latency_ms)
+    except MissingEvidenceError as error:
+        return CallResult(failure=error.failure)
+    except OloproofError as error:
+        return CallResult(stop=(error.exit_code, str(error)))
+    except BaseException as error:  # SystemExit too: user code must not end the gate.
+        detail = str(error)[:100_000].encode(errors="backslashreplace").decode()
+        return CallResult(failure=Failure(type(error).__name__, detail=detail))
+
+
+def _plain(value: Any) -> Any:
+    """Pydantic models and NumPy values."""
+    for method in ("model_dump", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    raise TypeError(f"{type(value).__name__} is not a JSON value")
+
+
+def _as_json_value(value: Any) -> Any:
+    try:
+        text = json.dumps(msgspec.to_builtins(value, enc_hook=_plain), allow_nan=False)
+        if len(text) > MAX_ANSWER_BYTES:
+            raise ValueError(f"larger than {MAX_ANSWER_BYTES:,} bytes")
+        value = msgspec.json.decode(text)
+        if nested_too_deeply(value):
+            raise ValueError(f"nested more than {MAX_NESTING} deep")
+    except (TypeError, ValueError, RecursionError) as error:
+        summary = "the function returned something that cannot be stored as JSON"
+        raise MissingEvidenceError("OutputError", summary, str(error)) from None
+    return value
 
 
 class Loaded(Record, frozen=True):
@@ -43,8 +171,8 @@ def main() -> None:
         replies.write(msgspec.json.encode(message) + b"\n")
         replies.flush()
 
-    async def answer(number: int, question: Question) -> None:
-        reply: Answer = await invoke(function, question, timeout_s)
+    async def answer(number: int, question: CallRequest) -> None:
+        reply: CallResult = await invoke(function, question, timeout_s)
         send((number, reply))
 
     loop = asyncio.new_event_loop()
@@ -63,7 +191,7 @@ def main() -> None:
 def _listen(
     requests: BinaryIO, answer: Callable[..., Any], loop: asyncio.AbstractEventLoop
 ) -> None:
-    decode = msgspec.json.Decoder(tuple[int, Question]).decode
+    decode = msgspec.json.Decoder(tuple[int, CallRequest]).decode
     for line in requests:
         asyncio.run_coroutine_threadsafe(answer(*decode(line)), loop)
     # The gate has gone, perhaps killed. Nothing may outlive it.

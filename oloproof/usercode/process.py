@@ -1,32 +1,73 @@
-"""One host process, seen from the gate."""
+"""Open a user's function, in this process or in a host process that can be killed."""
 
 import asyncio
 import itertools
 import os
+import re
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Any, Protocol, Self
 
 import msgspec
+from pydantic import PlainValidator, WithJsonSchema
 
-from oloproof.model.errors import ConfigError
-from oloproof.privacy.secrets import excerpt, scrub_message
-from oloproof.usercode.host import Loaded
-from oloproof.usercode.invoke import MAX_ANSWER_BYTES, Answer, Question, timeout_answer
+from oloproof.files import ProjectFiles
+from oloproof.model.case import Failure
+from oloproof.model.errors import ConfigError, ExitCode, MissingEvidenceError, OloproofError
+from oloproof.secrets import excerpt, scrub_message
+from oloproof.usercode.declarations import declaration_of
+from oloproof.usercode.fingerprint import function_digest, source_digest
+from oloproof.usercode.host import (
+    MAX_ANSWER_BYTES,
+    CallRequest,
+    CallResult,
+    Loaded,
+    invoke,
+    timeout_answer,
+)
+
+_TARGET = r"^[\w.-]+:[\w.]+$"
+
+
+def _check(value: Any) -> Any:
+    if callable(value) or (isinstance(value, str) and re.match(_TARGET, value)):
+        if isinstance(value, str) and ".py:" in value:
+            raise ValueError(f"name the module without `.py`: `{value.replace('.py:', ':')}`.")
+        return value
+    raise ValueError("write it as module:function, such as `client:extract`.")
+
+
+CallableSetting = Annotated[
+    Any, PlainValidator(_check), WithJsonSchema({"type": "string", "pattern": _TARGET})
+]
+
+
+def name_of(target: Any) -> str:
+    return target if isinstance(target, str) else getattr(target, "__name__", type(target).__name__)
+
+
+def code_digest(target: Any, files: ProjectFiles, with_state: bool = False) -> str:
+    return (
+        source_digest(target, files)
+        if isinstance(target, str)
+        else function_digest(target, with_state)
+    )
+
 
 MIN_IMPORT_TIMEOUT_S = 15
 _GRACE_S = 1.0
 _MAX_PRINTED_LINE = 1 << 20
-_decode_reply = msgspec.json.Decoder(tuple[int, Answer]).decode
+_decode_reply = msgspec.json.Decoder(tuple[int, CallResult]).decode
 
 
 class HostLostError(Exception):
     """The process died or froze. Any of the calls in flight may be to blame."""
 
-    def __init__(self, answer: Answer | None = None) -> None:
+    def __init__(self, answer: CallResult | None = None) -> None:
         self.answer = answer
 
 
@@ -42,7 +83,7 @@ class HostProcess:
         self._process, self._requests, self._replies = process, process.stdin, process.stdout
         self._timeout_s = timeout_s
         self._numbers = itertools.count()
-        self._waiting: dict[int, asyncio.Future[Answer | None]] = {}
+        self._waiting: dict[int, asyncio.Future[CallResult | None]] = {}
         self._tasks = [asyncio.create_task(_relay(process.stderr, printed))]
         self.usable = True
 
@@ -91,9 +132,9 @@ class HostProcess:
                 "(module:function, relative to the config) and that its imports are installed."
             )
 
-    async def ask(self, question: Question) -> Answer:
+    async def ask(self, question: CallRequest) -> CallResult:
         number = next(self._numbers)
-        reply: asyncio.Future[Answer | None] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[CallResult | None] = asyncio.get_running_loop().create_future()
         self._waiting[number] = reply
         self._requests.write(msgspec.json.encode((number, question)) + b"\n")
         try:
@@ -151,3 +192,91 @@ async def _relay(stream: asyncio.StreamReader, printed: Callable[[str], None]) -
             return
         text = scrub_message(line.decode(errors="replace").rstrip("\r\n"))
         printed(text[:_MAX_PRINTED_LINE])
+
+
+Target = str | Callable[..., Any]
+"""`module:function` runs in a process of its own; a function object runs in this one."""
+
+_CRASHED = CallResult(failure=Failure("CrashError", "the function ended or crashed its process"))
+
+
+class UserFunction(Protocol):
+    loaded: Loaded
+
+    async def ask(self, question: CallRequest) -> CallResult: ...
+
+
+class _LocalFunction:
+    def __init__(self, function: Callable[..., Any], timeout_s: float) -> None:
+        self._function, self._timeout_s = function, timeout_s
+        self.loaded = Loaded(declaration_of(function), function_digest(function))
+
+    async def ask(self, question: CallRequest) -> CallResult:
+        # A copy, because the function may change its argument.
+        copy = msgspec.json.decode(msgspec.json.encode(question), type=CallRequest)
+        return await invoke(self._function, copy, self._timeout_s)
+
+
+class _IsolatedFunction:
+    """All calls share one process, so a model is loaded once.
+
+    When that process is lost, each call that was in flight is made again alone. Only the
+    one that brings down a process by itself goes missing.
+    """
+
+    loaded: Loaded
+
+    def __init__(
+        self, target: str, root: Path, timeout_s: float, printed: Callable[[str], None]
+    ) -> None:
+        self._start = partial(HostProcess.start, target, root, timeout_s, printed)
+        self._started: list[HostProcess] = []
+        self._hosts: dict[str, HostProcess] = {}
+        self._starting, self._alone = asyncio.Lock(), asyncio.Lock()
+
+    async def host(self, role: str = "shared") -> HostProcess:
+        async with self._starting:
+            if role not in self._hosts or not self._hosts[role].usable:
+                self._hosts[role] = await self._start()
+                self._started.append(self._hosts[role])
+            return self._hosts[role]
+
+    async def ask(self, question: CallRequest) -> CallResult:
+        try:
+            return await (await self.host()).ask(question)
+        except HostLostError:
+            pass
+        async with self._alone:
+            try:
+                return await (await self.host("alone")).ask(question)
+            except HostLostError as lost:
+                return lost.answer or _CRASHED
+
+    async def close(self) -> None:
+        await asyncio.gather(*(host.close() for host in self._started))
+
+
+@asynccontextmanager
+async def open_function(
+    target: Target, root: Path, timeout_s: float, printed: Callable[[str], None]
+) -> AsyncIterator[UserFunction]:
+    if not isinstance(target, str):
+        yield _LocalFunction(target, timeout_s)
+        return
+    function = _IsolatedFunction(target, root, timeout_s, printed)
+    try:
+        function.loaded = (await function.host()).loaded
+        yield function
+    finally:
+        await function.close()
+
+
+async def answer_of(function: UserFunction, question: CallRequest) -> CallResult:
+    """A good answer, or the error that the function's outcome stands for."""
+    answer = await function.ask(question)
+    if answer.stop:
+        exit_code, message = answer.stop
+        raise (ConfigError if exit_code == ExitCode.CONFIGURATION else OloproofError)(message)
+    if failure := answer.failure:
+        raise MissingEvidenceError(failure.kind, failure.summary, excerpt(failure.detail, 1000))
+    return answer

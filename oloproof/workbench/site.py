@@ -1,14 +1,29 @@
-"""What differs between the workbench and a workspace: who visits, and where content lives."""
+"""A site, one visit to it, and the server that runs it."""
 
+import socket
+import ssl
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import parse_qsl, quote, urlencode
 
+import uvicorn
 from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.types import ASGIApp
 
-from oloproof.model.labels import Draw, Label
-from oloproof.model.media import MediaItem
+from oloproof.engine.comparison import check_baseline
+from oloproof.model.case import CaseRecord, MediaItem
+from oloproof.model.errors import ConfigError
 from oloproof.model.run import Run
-from oloproof.workbench.library import Library
+from oloproof.model.validation import Draw, Label
+from oloproof.report.html import MAX_TEXT, CaseView, case_view, environment
+from oloproof.workbench.library import Library, Overview
 
 
 class Site(ABC):
@@ -40,3 +55,140 @@ class Site(ABC):
 
     @abstractmethod
     def remove_label(self, run: Run, criterion: str, key: str) -> None: ...
+
+
+templates = environment(Path(__file__).parent / "templates")
+
+_SOON_READ = 5000
+"""A run of this many cases is read faster than a page that says so could be."""
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob: data:; "
+    "media-src 'self' blob:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; "
+    "connect-src 'self'"
+)
+
+
+class NotReadyError(Exception):
+    """The page will have something to show in a moment. The message says what it waits for."""
+
+
+def run_path(run_id: str) -> str:
+    return f"/runs/{quote(run_id, safe='')}"
+
+
+@dataclass
+class Visit:
+    site: Site
+    request: Request
+    person: str = ""
+    body: bytes = b""
+    _collectors: set[str] = field(default_factory=set)
+
+    def asked(self, name: str) -> str:
+        return self.request.query_params.get(name, "")
+
+    def number(self, name: str, default: int, most: int) -> int:
+        text = self.asked(name) or str(default)
+        if not (text.isdecimal() and len(text) < 12 and 1 <= int(text) <= most):
+            raise ConfigError(f"`{name}` must be a whole number from 1 to {most:,}.")
+        return int(text)
+
+    @cached_property
+    def form(self) -> dict[str, str]:
+        return dict(parse_qsl(self.body.decode(errors="replace")))
+
+    @cached_property
+    def run(self) -> Run:
+        return self.site.library.header(self.request.path_params["run"])
+
+    @cached_property
+    def baseline(self) -> Run | None:
+        if not self.asked("baseline"):
+            return None
+        return check_baseline(self.site.library.header(self.asked("baseline")), self.run.project)
+
+    def overview(self, wait_s: float = 0.01) -> Overview:
+        library, run = self.site.library, self.run
+        if run.status == "running":
+            raise NotReadyError("This run is still going.")
+        size = library.size(run.id)
+        patience = None if size <= _SOON_READ else wait_s
+        if overview := library.overview(run, self.baseline, library.policy(), patience):
+            return overview
+        raise NotReadyError(f"Reading {size:,} cases. This is done once.")
+
+    def view(
+        self,
+        run: Run,
+        position: int,
+        record: CaseRecord,
+        limit: int = MAX_TEXT,
+        criteria: tuple[str, ...] = (),
+        blind: bool = False,
+    ) -> CaseView:
+        remote = self.site.remote(run, position, self.person, blind)
+        if remote:
+            self._collectors.add(remote["data-collector"])
+        path = f"{run_path(run.id)}/cases/{position}"
+        return case_view(record, run, limit, criteria)._replace(path=path, remote=remote)
+
+    def link(self, path: str = "", **query: object) -> str:
+        """An address within this run, which keeps its baseline."""
+        given = {"baseline": self.asked("baseline"), **query}
+        tail = urlencode({name: value for name, value in given.items() if value})
+        return run_path(self.run.id) + path + (f"?{tail}" if tail else "")
+
+    def page(self, template: str, status: int = 200, **context: Any) -> Response:
+        text = templates.get_template(template).render(visit=self, run_path=run_path, **context)
+        policy = " ".join([_POLICY, *sorted(self._collectors)])
+        return HTMLResponse(text, status, {"Content-Security-Policy": policy})
+
+
+class Listener:
+    """Binds at once, so that a port in use is reported before any slow work."""
+
+    def __init__(
+        self, host: str, port: int, certificate: Path | None = None, key: Path | None = None
+    ) -> None:
+        self._certificate, self._key = certificate, key
+        try:
+            if certificate or key:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate or "", key)
+        except OSError:
+            raise ConfigError(
+                "--cert and --key must name a PEM certificate and its unencrypted private key."
+            ) from None
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            self._socket = socket.create_server((host, port), family=family)
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot listen on {host} port {port} ({error.strerror}). Choose another with "
+                "--port; 0 takes any free one."
+            ) from None
+        # Inherited by each connection. Without it a reply's body waits 40 ms behind its head.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        name = f"[{host}]" if ":" in host else host
+        self.url = f"{'https' if certificate else 'http'}://{name}:{self._socket.getsockname()[1]}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._socket.close()
+
+    def serve(self, app: ASGIApp) -> None:
+        config = uvicorn.Config(
+            app,
+            log_level="error",
+            lifespan="off",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=2,
+            ssl_certfile=self._certificate,
+            ssl_keyfile=self._key,
+        )
+        # Pages stay quick while another thread reads a large run.
+        sys.setswitchinterval(0.0002)
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([self._socket])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from oloproof.github.uploads import pack
+from oloproof.github.artifacts import pack
 from tests.fakes.github.server import READ, WRITE
 from tests.support.action import unpack
 from tests.support.markup import HOSTILE, outside_code

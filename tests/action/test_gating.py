@@ -27,7 +27,7 @@ def test_the_stand_in_is_held_to_githubs_description(repo, baseline):
 
 
 def test_the_action_declares_the_inputs_that_it_reads():
-    from oloproof.action.inputs import Inputs
+    from oloproof.action.job import Inputs
 
     assert [field.alias for field in Inputs.model_fields.values()] == list(DECLARED_INPUTS)
 

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from msgspec.structs import replace
 
-from oloproof.engine.early_stop import EarlyStop
+from oloproof.engine.scheduler import EarlyStop
 from oloproof.gate.decide import decide
 from oloproof.model.run import SystemInfo
 from oloproof.suite.config import Concurrency

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import httpx
 
-from oloproof.model.evidence import PASSED, Attempt, Case, CaseRecord, Execution, failed
+from oloproof.model.case import PASSED, Attempt, Case, CaseRecord, Execution, failed
 from oloproof.model.policy import Policy, Rule
 from oloproof.model.run import Metric, Run, SystemInfo, new_run_id
 from oloproof.model.values import digest
-from oloproof.store.store import Store
+from oloproof.store import Store
 from tests.support.browser import serving
 from tests.support.project import Project
 

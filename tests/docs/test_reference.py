@@ -11,20 +11,23 @@ import yaml
 import oloproof
 from oloproof.cli import cli
 from oloproof.engine.shards import MAX_SHARDS
-from oloproof.gate.kinds import RULE_KINDS
-from oloproof.github import artifacts, history
-from oloproof.model.files import MB
+from oloproof.files import MB
+from oloproof.gate.rule_kinds import RULE_KINDS
+from oloproof.github import artifacts
+from oloproof.github.commits import MAX_COMMITS
+from oloproof.http_client import MAX_WAIT_S
 from oloproof.model.values import MAX_NESTING
-from oloproof.model.yaml_document import MAX_VALUES
-from oloproof.net.pacing import MAX_WAIT_S
 from oloproof.report.wording import REASONS
-from oloproof.suite import dataset, json_rows
+from oloproof.settings import MAX_VALUES
+from oloproof.suite import dataset
+from oloproof.suite.dataset import MAX_ROW_CHARACTERS
 from tests.docs.schemas import published
 from tests.support.processes import ROOT
 
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 MANUAL = "\n".join(PAGES.values())
 REFERENCE, ACTION = PAGES[ROOT / "docs/reference.md"], PAGES[ROOT / "docs/action.md"]
+COMMANDS = PAGES[ROOT / "docs/commands.md"]
 
 
 def quoted(text):
@@ -66,7 +69,7 @@ def test_every_command_and_option_is_documented_and_every_documented_option_exis
         o for c in commands() for p in c.params for o in p.opts + p.secondary_opts if o[:2] == "--"
     }
     assert (names | options) - quoted(MANUAL) == set()
-    assert {word for word in quoted(REFERENCE) if word.startswith("--")} <= options
+    assert {word for word in quoted(COMMANDS) if word.startswith("--")} <= options
 
 
 def test_every_reason_and_kind_is_in_one_row_of_the_reference():
@@ -85,15 +88,15 @@ def test_every_input_output_and_export_is_documented():
 def test_the_limits_are_the_programs():
     stated = [
         f"{dataset.MAX_DATASET_BYTES // MB} MB, {dataset.MAX_CASES:,} cases",
-        f"{json_rows.MAX_ROW_CHARACTERS:,} characters a case, {dataset.MAX_ID_LENGTH:,} an id",
+        f"{MAX_ROW_CHARACTERS:,} characters a case, {dataset.MAX_ID_LENGTH:,} an id",
         f"{MAX_VALUES:,} values",
         f"| {MAX_NESTING} levels |",
         f"| `Retry-After` | {MAX_WAIT_S} s |",
         f"| Shards | {MAX_SHARDS} |",
-        f"{history.MAX_COMMITS:,} commits and the newest {artifacts.MAX_PAGES * 100:,} artifacts",
+        f"{MAX_COMMITS:,} commits and the newest {artifacts.MAX_PAGES * 100:,} artifacts",
         f"may be {artifacts.MAX_ARCHIVE_BYTES // MB} MB",
     ]
-    assert [limit for limit in stated if limit not in REFERENCE + ACTION] == []
+    assert [limit for limit in stated if limit not in MANUAL] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

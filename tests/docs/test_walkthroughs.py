@@ -8,7 +8,7 @@ import sys
 import textwrap
 from contextlib import ExitStack
 
-from oloproof.model.evidence import PASSED
+from oloproof.model.case import PASSED
 from tests.support.processes import ROOT, Process, clean_environment
 from tests.support.project import Project
 

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from oloproof.engine import labels
+from oloproof.egress import restrict
+from oloproof.judges import labels
 from oloproof.model.errors import ConfigError
-from oloproof.privacy.content import restrict
-from oloproof.store.run_file import read_run
+from oloproof.run_file import read_run
 from tests.fakes.providers import Compatible
 from tests.judges.bench import read_sheet, sheet_text, truthfully
 from tests.support.service import Reply

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oloproof.evaluators.judge_prompt import read_verdict
+from oloproof.judges.rubric import read_verdict
 from tests.fakes.providers import KEY, PROVIDERS, Anthropic, Compatible, OpenAI, Said
 from tests.judges.bench import ENV, RUBRIC, fair
 from tests.support.service import Reply

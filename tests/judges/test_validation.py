@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from oloproof.gate.agreement import agreement_of
-from oloproof.model.labels import Comparison, Validation
+from oloproof.judges.agreement import agreement_of
+from oloproof.model.validation import LabelledVerdict, Validation
 from oloproof.suite.suite import load_suite
 from tests.fakes.providers import Compatible, OpenAI, Said
 from tests.judges.bench import FLOOR, RUBRIC, fair, reasons, truthfully
@@ -276,7 +276,9 @@ def test_the_files_hold_no_content_and_survive_a_windows_checkout(bench):
 
 def validation(pairs, units=None):
     units = units or range(len(pairs))
-    return Validation(tuple(Comparison("", str(u), *p) for u, p in zip(units, pairs, strict=True)))
+    return Validation(
+        tuple(LabelledVerdict("", str(u), *p) for u, p in zip(units, pairs, strict=True))
+    )
 
 
 CELLS = st.tuples(st.integers(1, 40), st.integers(0, 6), st.integers(1, 40), st.integers(0, 6))

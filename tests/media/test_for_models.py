@@ -8,9 +8,8 @@ import pytest
 from PIL import Image
 
 from oloproof import media_file
-from oloproof.media.convert import audio_as_wav, image_for_model
-from oloproof.media.errors import CorruptMediaError
-from oloproof.media.frames import video_frames
+from oloproof.media.files import CorruptMediaError
+from oloproof.media.frames import audio_as_wav, image_for_model, video_frames
 from tests.support import media
 from tests.support.media import audio_bytes, encoded, ffmpeg, image_bytes, video_bytes
 

@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from oloproof import media_file, read_media
-from oloproof.media.errors import MediaChangedError
-from oloproof.media.reading import checked_path
-from oloproof.model.errors import MissingEvidenceError
-from oloproof.model.locations import media_root
+from oloproof.files import media_root
+from oloproof.media.files import checked_path
+from oloproof.model.errors import MediaChangedError, MissingEvidenceError
 from tests.media.suites import NONE_FAIL, SYSTEM, attempts, check, recording, said
 from tests.support.media import audio_bytes, image_bytes, video_bytes, wav_bytes
 from tests.support.project import Project

@@ -5,8 +5,8 @@ import shlex
 
 import yaml
 
-from oloproof.evaluators.media_check import MediaCheck
-from oloproof.evaluators.video_matches_reference import VideoMatchesReference
+from oloproof.media.checks import MediaCheck
+from oloproof.media.references import VideoMatchesReference
 from oloproof.systems.settings import HttpSettings, MediaSettings
 from tests.support.processes import ROOT
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from oloproof.github.uploads import pack
+from oloproof.github.artifacts import pack
 from tests.fakes.github.server import TOKEN
 from tests.fakes.github.state import ID, NAME
 from tests.support.action import unpack

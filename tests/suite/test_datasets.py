@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oloproof import ConfigError
-from oloproof.model.files import ProjectFiles
+from oloproof.files import ProjectFiles
 from oloproof.suite.dataset import load_dataset
 from tests.support.project import ANSWER_IS_RIGHT
 

@@ -1,6 +1,6 @@
 """Runs made from a row of outcomes, for testing the gate alone."""
 
-from oloproof.model.evidence import Attempt, CaseRecord, Execution, Failure, Verdict
+from oloproof.model.case import Attempt, CaseRecord, Execution, Failure, Verdict
 from oloproof.model.policy import Policy, Rule
 from oloproof.model.run import Metric, Run, SystemInfo, new_run_id
 

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from oloproof import videoeval
-from oloproof.report.videoeval_detail import detail_markdown
+from oloproof.videoeval.report import detail_markdown
 from tests.videoeval.samples import FINISHED, video
 
 MARKUP = [

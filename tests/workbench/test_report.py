@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from oloproof.model.result import Bounds
 from oloproof.model.run import Metric
-from oloproof.report.html_plot import Scale
+from oloproof.report.view import Scale
 from tests.support.project import NONE_BREAK, answering
 from tests.workbench.studio import build_studio, run_id, words
 

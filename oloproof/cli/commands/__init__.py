@@ -1,1 +1,0 @@
-"""Thin commands. Each imports the engine only when called, so `--help` stays quick."""

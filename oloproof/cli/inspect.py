@@ -1,0 +1,127 @@
+"""The commands that only look: `check`, `runs`, `inspect`, `plan` and `report`."""
+
+from pathlib import Path
+
+import click
+
+from oloproof import options
+
+
+@click.command("check")
+@options.config
+@options.policy
+@options.url
+@options.system_version
+def check(
+    config: Path, policies: tuple[Path, ...], url: str | None, system_version: str | None
+) -> None:
+    """Check the suite and its policy, without calling anything."""
+    from oloproof.console import TerminalObserver, show
+    from oloproof.engine.runner import check_suite
+    from oloproof.gate.sample_size import unpassable_rules
+    from oloproof.report.escape import plain
+    from oloproof.report.figures import counted
+    from oloproof.report.terminal import unpassable_text
+    from oloproof.suite.suite import load_suite
+
+    suite = load_suite(config, policies).aimed_at(url, system_version)
+    check_suite(suite, TerminalObserver())
+    outline = suite.outline
+    sizes = {"case": outline.cases, "metric": outline.metrics, "rule": outline.policy.rules}
+    found = ", ".join(counted(len(items), noun) for noun, items in sizes.items())
+    show(plain(f"{config} is valid: {found}."))
+    if not outline.policy.rules:
+        show("Warning: there is no policy, so nothing will be decided. Add release.yaml.")
+    for decision in unpassable_rules(outline):
+        show(plain(f"Warning: {unpassable_text(decision)}"))
+
+
+@click.command("runs")
+@options.config
+@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many.")
+def runs(config: Path, limit: int) -> None:
+    """List the stored runs, newest first."""
+    from oloproof.console import show
+    from oloproof.report.inspect import runs_text
+    from oloproof.store import has_store, open_store
+
+    if not has_store(config):
+        return show("There are no runs yet. Make one with `oloproof run`.")
+    with open_store(config) as store:
+        return show(runs_text(store.listings(limit)))
+
+
+@click.command("inspect")
+@click.argument("run")
+@options.config
+@click.option("--failures", is_flag=True, help="The cases that failed or are missing.")
+@click.option("--case", "case_id", metavar="ID", help="One case, in full.")
+def inspect(run: str, config: Path, failures: bool, case_id: str | None) -> None:
+    """Show a run, its failures or one of its cases.
+
+    RUN is a run id, a unique prefix, `latest`, or a run file.
+    """
+    from oloproof.console import show
+    from oloproof.model.errors import ConfigError, suggest
+    from oloproof.report.inspect import case_text, failures_text, overview_text
+    from oloproof.store import find_run
+
+    found = find_run(run, config)
+    if case_id is None:
+        return show(failures_text(found) if failures else overview_text(found))
+    record = next((record for record in found.cases if record.id == case_id), None)
+    if record is None:
+        remedy = suggest(case_id, (record.id for record in found.cases[:2000]), "ids")
+        raise ConfigError(f"{found.id} has no case `{case_id}`. {remedy}")
+    return show(case_text(record, found))
+
+
+@click.command("plan")
+@click.argument("run")
+@options.config
+@options.policy
+@options.baseline
+def plan(run: str, config: Path, policies: tuple[Path, ...], baseline: str | None) -> None:
+    """Estimate how many cases would settle each rule.
+
+    RUN is a run id, a unique prefix, `latest`, or a run file.
+    """
+    from oloproof.console import show
+    from oloproof.engine.comparison import decide_stored
+    from oloproof.gate.sample_size import plan_rules
+    from oloproof.report.terminal import plan_text
+    from oloproof.store import find_run
+
+    new = find_run(run, config)
+    old = None if baseline is None else find_run(baseline, config, new.cases)
+    result = decide_stored(new, old, config, policies, gating=False)
+    show(plan_text(plan_rules(result), result) or "There is no policy, so nothing to settle.")
+
+
+@click.command("report")
+@click.argument("run")
+@click.option("--out", type=options.FILE, required=True, help="The HTML file to write.")
+@options.baseline
+@options.config
+@options.policy
+def report(
+    run: str, out: Path, baseline: str | None, config: Path, policies: tuple[Path, ...]
+) -> None:
+    """Write a run, or a comparison, as one offline HTML file.
+
+    RUN is a run id, a unique prefix, `latest`, or a run file.
+    """
+    from oloproof.console import TerminalObserver, show
+    from oloproof.egress import PRIVATE_REPOSITORY_EGRESS, egress_of, restrict_result
+    from oloproof.engine.comparison import decide_stored
+    from oloproof.files import write_file
+    from oloproof.report.escape import plain
+    from oloproof.report.html import report_html
+    from oloproof.store import find_run
+
+    new = find_run(run, config)
+    old = None if baseline is None else find_run(baseline, config, new.cases)
+    result = decide_stored(new, old, config, policies, observer=TerminalObserver(), gating=False)
+    result = restrict_result(result, egress_of(new, PRIVATE_REPOSITORY_EGRESS))
+    write_file(out, report_html(result).encode())
+    show(plain(f"Wrote {out} (gate: {result.gate})."))

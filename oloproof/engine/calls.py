@@ -1,0 +1,158 @@
+"""Get one attempt at a case: call the system or reuse its answer, and grade it."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from oloproof import features
+from oloproof.egress import scrub_case, scrub_execution
+from oloproof.engine.grading import Grading
+from oloproof.media_formats import without_media
+from oloproof.model.case import Attempt, Case, CaseRecord, Execution, Failure
+from oloproof.model.errors import MediaChangedError, MissingEvidenceError
+from oloproof.model.run import CacheCounts
+from oloproof.model.values import digest
+from oloproof.store import Store
+from oloproof.systems.base import System
+
+
+def case_without_media(case: Case) -> Case:
+    content = [case.input, case.expected, case.metadata]
+    if (kept := [without_media(part) for part in content]) == content:
+        return case
+    return replace(case, input=kept[0], expected=kept[1], metadata=kept[2])
+
+
+def without_media_bytes(execution: Execution) -> Execution:
+    """What may be stored of a call whose output or error holds a file."""
+    if failure := execution.failure:
+        detail = without_media(failure.detail)
+        if "\0" in detail:
+            detail = re.sub(r"(?s)^(HTTP \d+ \(.*?\) )?.*", r"\1binary data", detail, count=1)
+        return replace(execution, failure=replace(failure, detail=detail))
+    output = without_media(execution.output)
+    return (
+        execution
+        if output == execution.output
+        else replace(execution, output=output, scrubbed=True)
+    )
+
+
+_SAVE_WITHIN_S = 0.02
+
+
+class Caller:
+    def __init__(
+        self, system: System, grading: Grading, store: Store, in_flight: int, reuse: bool
+    ) -> None:
+        self._system, self._grading, self._store, self._reuse = system, grading, store, reuse
+        self._slots = asyncio.Semaphore(in_flight)
+        self._hits = self._misses = self._reusable = 0
+        self._in_flight, self._unsaved = in_flight, 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._files = features.hook("recorded_files")()
+
+    @property
+    def counts(self) -> CacheCounts:
+        grading = self._grading
+        reusable = min(self._reusable, self._misses)
+        return CacheCounts(self._hits, self._misses, grading.hits, grading.misses, reusable)
+
+    async def complete(self, case: Case, record: CaseRecord, replicates: int) -> CaseRecord:
+        if replicates == 1:
+            attempts = [await self._attempt(case, record, 0)]
+        else:
+            async with asyncio.TaskGroup() as group:
+                tasks = [
+                    group.create_task(self._attempt(case, record, i)) for i in range(replicates)
+                ]
+            attempts = [task.result() for task in tasks]
+        return replace(record, case=scrub_case(case_without_media(case)), attempts=tuple(attempts))
+
+    def save_soon(self, answers: int = 0) -> None:
+        """Answers that arrive together share a commit, but never more than were in flight."""
+        self._unsaved += answers
+        if self._unsaved >= self._in_flight:
+            self._flush()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_SAVE_WITHIN_S, self._flush)
+
+    def _flush(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._unsaved = None, 0
+        self._store.flush()
+
+    def _key(self, case: Case, replicate: int) -> str:
+        # The id is in the key so that cases with equal inputs never borrow each other's answer.
+        # It leads, so that neighbouring cases are written to the same page of the index.
+        asked = digest(self._system.identity, case.id, case.input, case.metadata, replicate)
+        return f"{self._system.identity[:8]} {case.id[:40]} {asked}"
+
+    def supersede(self, cases: Iterable[Case], replicates: int) -> None:
+        """A fresh run ends the reuse of older outputs for all of its cases.
+
+        Otherwise resuming it would mix in answers from an earlier deployment of the version.
+        """
+        if not self._reuse:
+            keys = (self._key(case, replicate) for case in cases for replicate in range(replicates))
+            self._reusable = self._store.drop_executions(keys)
+
+    async def _attempt(self, case: Case, record: CaseRecord, replicate: int) -> Attempt:
+        key = self._key(case, replicate)
+        received = stored = await self._reusable_execution(key, case, record)
+        reused = received.media if received else ()
+        if received is None or stored is None:
+            received = await self._call(case, replicate)
+            stored = without_media_bytes(scrub_execution(received))
+            self._store.put_execution(key, stored)
+            self.save_soon(answers=1)
+        if received.failure:
+            return Attempt(stored)
+        try:
+            await self._files.confirm(reused)
+            # Grading sees the answer as it came, or a check for leaks could never fail.
+            verdicts = await self._grading.grade(case, record, received)
+            # Afterwards, so a file that was just read is not read again, and one whose
+            # verdicts all came from the cache is still looked at.
+            await self._files.confirm(received.media)
+        except MissingEvidenceError as error:
+            self._forget(key)
+            return Attempt(replace(stored, failure=error.failure))
+        except MediaChangedError as error:
+            self._forget(key)
+            raise MediaChangedError(f"Case `{case.id}`: {error}") from None
+        return Attempt(stored, verdicts)
+
+    def _forget(self, key: str) -> None:
+        """An output whose files are lost cannot be reused, so the next run calls again."""
+        self._store.put_execution(key, Execution(failure=Failure("MediaError")))
+
+    async def _reusable_execution(
+        self, key: str, case: Case, record: CaseRecord
+    ) -> Execution | None:
+        if not self._reuse:
+            return None
+        stored = self._store.execution(key)
+        if stored is None or (
+            stored.scrubbed and not self._grading.has_all_verdicts(case, record, stored)
+        ):
+            return None
+        # With another file under the same name, it is the answer to another input.
+        inputs = [item for item in stored.media if item.role == "input"]
+        if inputs and not await features.hook("files_intact")(inputs):
+            return None
+        self._hits += 1
+        return stored
+
+    async def _call(self, case: Case, replicate: int) -> Execution:
+        async with self._slots:
+            self._misses += 1
+            try:
+                execution = await self._system.call(case, replicate)
+            except MissingEvidenceError as error:
+                return Execution(failure=error.failure)
+        media = [(item.role, item.sha256, item.mime_type) for item in execution.media]
+        return replace(execution, digest=digest(execution.output, media))

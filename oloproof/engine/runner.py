@@ -1,0 +1,228 @@
+"""Run a suite against its system, storing each result as it arrives."""
+
+import asyncio
+import os
+import uuid
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from msgspec.structs import asdict, replace
+
+from oloproof import features
+from oloproof.engine.calls import Caller
+from oloproof.engine.grading import Grading, regrade, regrading_jobs
+from oloproof.engine.loop import StopWorking, run_to_end, work_through
+from oloproof.engine.scheduler import EarlyStop
+from oloproof.engine.shards import Shard
+from oloproof.evaluators.base import GradingContext
+from oloproof.features import preload
+from oloproof.files import media_root
+from oloproof.gate.suite_changes import suite_changes
+from oloproof.model.errors import RunInterruptedError
+from oloproof.model.run import LATENCY, Alignment, Observer, Run, RunStatus, new_run_id
+from oloproof.store import Store, store_folder
+from oloproof.suite.suite import Suite
+from oloproof.systems.base import System, SystemContext, open_system
+from oloproof.usercode.process import open_function
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    baseline: Run | None = None
+    reuse: bool = False
+    whole: bool = False
+    """Ignore `early_stopping`, as a baseline must."""
+    shard: Shard | None = None
+    wait_s: float | None = None
+    observer: Observer = field(default_factory=Observer)
+
+
+class _Runner:
+    """A run from its first call until it is closed in the store, however it ends."""
+
+    def __init__(
+        self,
+        suite: Suite,
+        options: RunOptions,
+        plan: Run,
+        system: System,
+        caller: Caller,
+        store: Store,
+    ) -> None:
+        self._suite, self._options, self._plan = suite, options, plan
+        self._system, self._caller, self._store = system, caller, store
+        self._records = list(plan.cases)
+        self._early = EarlyStop(plan, options.baseline) if plan.sequential else None
+        self._ending: RunStatus = "complete"
+
+    async def run(self, workers: int) -> Run:
+        shard, observer = self._options.shard or Shard(1, 1), self._options.observer
+        order = self._early.order if self._early else shard.positions(len(self._records))
+        self._caller.supersede((self._suite.cases[at] for at in order), self._plan.replicates)
+        observer.started(len(order))
+        try:
+            await work_through(order, self._complete, workers)
+        except BaseException as error:
+            self._close("interrupted")
+            if not isinstance(error, asyncio.CancelledError):
+                raise
+            done = sum(bool(record.attempts) for record in self._records)
+            raise RunInterruptedError(
+                f"Run {self._plan.id} was interrupted after {done:,} of {len(order):,} cases. "
+                "They are stored: run again with --reuse to call only the rest."
+            ) from None
+        finally:
+            observer.finished()
+        return self._close(self._ending)
+
+    async def _complete(self, position: int) -> None:
+        case, plan = self._suite.cases[position], self._plan
+        record = await self._caller.complete(case, plan.cases[position], plan.replicates)
+        if self._ending == "stopped_early":
+            return
+        self._records[position] = record
+        self._store.put_case(plan.id, position, record)
+        self._caller.save_soon()
+        self._options.observer.advanced()
+        if self._early and (prefix := self._early.settled_prefix(self._records)):
+            self._records, self._ending = prefix, "stopped_early"
+            raise StopWorking
+
+    def _close(self, status: RunStatus) -> Run:
+        counts = self._caller.counts
+        run = replace(
+            self._plan,
+            cases=tuple(self._records),
+            status=status,
+            system=self._system.info,
+            job=None if counts.execution_hits else self._plan.job,
+            outage=self._system.outage,
+            cache=counts,
+        )
+        self._store.close_run(run)
+        return run
+
+
+_PROCESS = uuid.uuid4().hex
+
+
+def run_suite(suite: Suite, options: RunOptions) -> Run:
+    return run_to_end(_run(suite, options))
+
+
+def aligned(run: Run, baseline: Run, suite: Suite, observer: Observer) -> Run:
+    """`run` with the baseline regraded, if `suite` is still the one that it was graded by."""
+    if run.alignment and run.alignment.baseline_id == baseline.id:
+        return run
+    jobs = regrading_jobs(suite, baseline)
+    if not jobs or any(
+        c.subject in ("case", "evaluator") for c in suite_changes(suite.outline, run)
+    ):
+        return run
+
+    async def work() -> Run:
+        async with AsyncExitStack() as cleanup:
+            store = cleanup.enter_context(Store(store_folder(suite.files.root)))
+            grading = await _start_grading(suite, RunOptions(observer=observer), store, cleanup)
+            regraded = await regrade(suite, baseline, jobs, grading, _workers(suite))
+        return replace(run, alignment=Alignment(baseline.id, regraded))
+
+    return run_to_end(work())
+
+
+def _workers(suite: Suite) -> int:
+    """More than the system's own limit, so that slow grading does not leave it idle."""
+    limits = suite.config.concurrency
+    return limits.system + max(e.backlog(limits.judge) for e in suite.evaluators)
+
+
+async def _start_grading(
+    suite: Suite, options: RunOptions, store: Store, cleanup: AsyncExitStack
+) -> Grading:
+    cleanup.enter_context(media_root(suite.files.root))
+    tools = GradingContext(suite.files, options.observer, cleanup, suite.config.concurrency.judge)
+    grading = await Grading.start(suite, tools, store, options.reuse)
+    if options.baseline:
+        grading.seed_from(options.baseline, suite.cases[0].from_table)
+    return grading
+
+
+def require_media_source(suite: Suite) -> None:
+    http = suite.config.system.http
+    for evaluator in suite.evaluators:
+        if evaluator.needs_media and http and not http.media:
+            raise suite.document.error(
+                ("system", "http"),
+                f"`{evaluator.criterion}` grades media, and this system records none. Add "
+                "`media: true` for a binary reply, or `media: {outputs: PATH}`.",
+            )
+
+
+async def _run(suite: Suite, options: RunOptions) -> Run:
+    require_media_source(suite)
+    gate_loaded = preload("oloproof.gate.decide")
+    async with AsyncExitStack() as cleanup:
+        store = cleanup.enter_context(Store(store_folder(suite.files.root)))
+        grading = await _start_grading(suite, options, store, cleanup)
+        sources = [m.source for m in suite.outline.metrics if not m.graded and m.source != LATENCY]
+        context = SystemContext(
+            name=suite.config.project,
+            files=suite.files,
+            cases=suite.cases,
+            sources=tuple(sorted(set(sources))),
+            observer=options.observer,
+            cleanup=cleanup,
+            wait_s=options.wait_s,
+        )
+        system = await open_system(suite.config.system, context)
+        plan = _plan(suite, options, system)
+        if (baseline := options.baseline) and not options.shard:
+            jobs = regrading_jobs(suite, baseline)
+            regraded = await regrade(suite, baseline, jobs, grading, _workers(suite))
+            plan = replace(plan, alignment=Alignment(baseline.id, regraded))
+            grading.hits = grading.misses = 0
+        caller = Caller(system, grading, store, suite.config.concurrency.system, options.reuse)
+        if any(metric.source == LATENCY for metric in plan.metrics):
+            await asyncio.wrap_future(gate_loaded)  # It would slow the first calls down.
+        with store.recording(plan):
+            return await _Runner(suite, options, plan, system, caller, store).run(_workers(suite))
+
+
+def _plan(suite: Suite, options: RunOptions, system: System) -> Run:
+    shard = options.shard
+    return Run(
+        **asdict(suite.outline),
+        id=new_run_id(),
+        project=suite.config.project,
+        created_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        status="running",
+        system=system.info,
+        job=os.environ.get("OLOPROOF_JOB") or f"{_PROCESS}-{os.getpid()}",
+        sequential=suite.outline.policy.early_stopping and not (options.whole or shard),
+        shards=(shard.number,) if shard else (),
+        shard_count=shard.total if shard else 0,
+    )
+
+
+def check_suite(suite: Suite, observer: Observer) -> None:
+    """Expands variables and imports user code. Raises what a run would raise."""
+    require_media_source(suite)
+    system = suite.config.system
+
+    async def work() -> None:
+        async with AsyncExitStack() as cleanup:
+            for evaluator in suite.evaluators:
+                await evaluator.start(GradingContext(suite.files, observer, cleanup, 1))
+            if system.http:
+                from oloproof.systems.request import RequestBuilder
+
+                RequestBuilder(system.http).probe()
+                if system.http.media:
+                    features.hook("http_uploads")(system.http.media, suite.files, suite.cases)
+            else:
+                root = suite.files.root
+                opening = open_function(system.callable, root, system.timeout_s, observer.printed)
+                await cleanup.enter_async_context(opening)
+
+    run_to_end(work())

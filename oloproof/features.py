@@ -1,0 +1,62 @@
+"""How the core reaches judges, media and the other features without importing them.
+
+A feature is a package whose `PROVIDES` lists what it adds, by kind and name: an `evaluator` type,
+a `command`, or a `hook` that the core calls. Each is imported only when it is first used.
+"""
+
+import pkgutil
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, Literal
+
+from oloproof.model.errors import ConfigError
+
+Kind = Literal["evaluator", "command", "hook"]
+
+_PROVIDERS = ("evaluators", "cli", "judges", "media", "workbench", "videoeval")
+_EXTRAS = {
+    "media": {"PIL": "pillow", "imagehash": "imagehash", "ffmpeg": "ffmpeg-python"},
+    "workbench": {"starlette": "starlette", "uvicorn": "uvicorn", "jwt": "pyjwt"},
+}
+
+# One thread, because two that import the same package can see it half made.
+_background = ThreadPoolExecutor(1)
+
+
+def _entries(kind: Kind) -> Iterator[tuple[str, str]]:
+    for package in _PROVIDERS:
+        if package != "cli" or kind == "command":
+            for name, target in import_module(f"oloproof.{package}").PROVIDES.get(kind, {}).items():
+                yield name, f"oloproof.{package}.{target}"
+
+
+def names(kind: Kind) -> list[str]:
+    return [name for name, _ in _entries(kind)]
+
+
+@cache
+def load(kind: Kind, name: str) -> Any:
+    """Import what is provided under this name, or return None if nothing is."""
+    target = next((target for known, target in _entries(kind) if known == name), None)
+    return target and pkgutil.resolve_name(target)
+
+
+def hook(name: str) -> Any:
+    return load("hook", name)
+
+
+def require_extra(extra: str) -> None:
+    """Stop with the command to run if an optional part of the package is not installed."""
+    if absent := [name for module, name in _EXTRAS[extra].items() if not find_spec(module)]:
+        raise ConfigError(
+            f"This needs the `{extra}` extra, which is not installed. "
+            f"Install it with `pip install {' '.join(absent)}`."
+        )
+
+
+def preload(*modules: str) -> Future[object]:
+    """Import modules in the background, while a run waits for its system."""
+    return _background.submit(lambda: [import_module(name) for name in modules])

@@ -1,0 +1,220 @@
+"""What is known about one case: its content, the system's answers and their verdicts."""
+
+from functools import lru_cache
+from typing import Any, Literal
+from unicodedata import normalize
+
+from msgspec.structs import force_setattr
+
+from oloproof.model.values import ABSENT, Record, as_text, lookup
+
+MediaKind = Literal["image", "audio", "video"]
+
+
+MediaRole = Literal["input", "output"]
+
+
+class MediaItem(Record, frozen=True):
+    """A `media/v1` record: a file known by reference. Its bytes are never stored."""
+
+    kind: MediaKind
+    mime_type: str
+    """What the file's name or its reply claimed, if it claimed a format; else what it holds."""
+    uri: str
+    """Relative to the project when the file is inside it; empty when withheld."""
+    sha256: str
+    size: int
+    role: MediaRole
+    name: str
+    width: int | None = None
+    height: int | None = None
+    duration_s: float | None = None
+
+
+Outcome = Literal["passed", "failed", "scored", "missing"]
+CaseState = Literal["passed", "failed", "missing"]
+
+ROW_KEYS = ("id", "input", "expected", "metadata", "group_id")
+
+
+class Case(Record, frozen=True):
+    id: str
+    input: Any
+    expected: Any = ABSENT
+    metadata: dict[str, Any] = {}
+    group_id: str | None = None
+    from_table: bool = False
+    """Spreadsheet cells have no types, so the reference `1042` may be text or a number."""
+
+    def slice_value(self, key: str) -> str | None:
+        value = lookup(self.metadata, key)
+        return None if value is ABSENT or value is None else normalize("NFC", as_text(value))
+
+
+class Failure(Record, frozen=True):
+    """Why evidence is missing. Only `detail` may hold a user's or a model's text."""
+
+    kind: str
+    summary: str = ""
+    detail: str = ""
+
+    @property
+    def cause(self) -> str:
+        return f"{self.kind}: {self.summary}" if self.summary else self.kind
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {self.detail}" if self.detail else self.cause
+
+
+class Execution(Record, frozen=True):
+    """One call to the system."""
+
+    output: Any = None
+    failure: Failure | None = None
+    media: tuple[MediaItem, ...] = ()
+    measures: dict[str, float] = {}
+    """Numbers for derived metrics by source, such as `latency_ms`."""
+    digest: str = ""
+    """Of the output and media as received."""
+    scrubbed: bool = False
+    """A secret was removed, so `output` is no longer what was graded."""
+    retries: int = 0
+    """Further tries that the call took, after an error, a lost connection or a crash."""
+
+
+class Usage(Record, frozen=True):
+    """What one verdict cost in calls to models. A cached verdict has none."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    transcriber_tokens: int = 0
+    embedding_tokens: int = 0
+
+    @property
+    def tokens(self) -> int:
+        other = self.transcriber_tokens + self.embedding_tokens
+        return self.input_tokens + self.output_tokens + other
+
+
+class Verdict(Record, frozen=True):
+    outcome: Outcome
+    score: float | None = None
+    reason: str = ""
+    failure: Failure | None = None
+    rationale: str = ""
+    transcript: str = ""
+    facts: dict[str, str | int] = {}
+    """Notes that hold no case content, such as a tool's version."""
+    usage: Usage | None = None
+
+    @property
+    def value(self) -> float | None:
+        return _VALUES.get(self.outcome, self.score)
+
+
+_VALUES: dict[str, float | None] = {"passed": 1.0, "failed": 0.0, "missing": None}
+PASSED = Verdict("passed")
+
+
+def failed(reason: str) -> Verdict:
+    return Verdict("failed", reason=reason)
+
+
+class Attempt(Record, frozen=True):
+    """One replicate. A failed execution has no verdicts."""
+
+    execution: Execution
+    verdicts: dict[str, Verdict] = {}
+
+    def __post_init__(self) -> None:
+        # Most attempts pass everything, and a copy for each is a fifth of a run's memory.
+        if (common := _all_passed(*self.verdicts)) == self.verdicts:
+            force_setattr(self, "verdicts", common)
+
+
+@lru_cache
+def _all_passed(*criteria: str) -> dict[str, Verdict]:
+    return dict.fromkeys(criteria, PASSED)
+
+
+_EMPTY: dict[str, str] = {}
+
+
+class CaseRecord(Record, frozen=True):
+    """A case within a run. With no attempts it was never called."""
+
+    id: str
+    input_digest: str
+    reference_digest: str
+    """Of everything else that grading may read: reference, metadata and group."""
+    reference_files: dict[str, str] = {}
+    """The sha256 of each file that the reference names, by the digest of its path."""
+    group_id: str | None = None
+    slices: dict[str, str] = {}
+    excluded: tuple[str, ...] = ()
+    """Criteria for which the case has no reference."""
+    case: Case | None = None
+    attempts: tuple[Attempt, ...] = ()
+    """One for each round. Under `replicates: auto`, cases may have different numbers."""
+    confirmations: tuple[Attempt, ...] = ()
+    """Calls made only because the case had not passed yet. They are in no interval."""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "reference_files", self.reference_files or _EMPTY)
+        force_setattr(self, "slices", self.slices or _EMPTY)
+
+    def slice_value(self, key: str) -> str | None:
+        """A policy written after the run may ask for a key that the run did not set aside."""
+        return self.slices.get(key, self.case.slice_value(key) if self.case else None)
+
+    def same_input(self, other: "CaseRecord") -> bool:
+        if self.input_digest != other.input_digest:
+            return False
+        # An input may name a file, and the file may have changed under the same name.
+        own = self._input_files()
+        return not own or other._input_files() in (own, set())
+
+    def _input_files(self) -> set[str]:
+        media = self.attempts[0].execution.media if self.attempts else ()
+        return {item.sha256 for item in media if item.role == "input"}
+
+    def same_reference(self, other: "CaseRecord") -> bool:
+        shared = self.reference_files.keys() & other.reference_files.keys()
+        return self.reference_digest == other.reference_digest and all(
+            self.reference_files[path] == other.reference_files[path] for path in shared
+        )
+
+    def graded_like(self, other: "CaseRecord", criterion: str) -> bool:
+        """Whether this case's verdicts on `criterion` hold for `other`'s reference too."""
+        return criterion not in self.excluded and self.same_reference(other)
+
+    def first_failure(self, criterion: str | None = None) -> Failure | None:
+        """What went wrong in a call, or in grading `criterion` (default: any)."""
+        for attempt in self.attempts:
+            verdicts = [v for name, v in attempt.verdicts.items() if criterion in (None, name)]
+            for failure in (attempt.execution.failure, *(v.failure for v in verdicts)):
+                if failure:
+                    return failure
+        return None
+
+    @property
+    def state(self) -> CaseState:
+        outcomes = {v.outcome for attempt in self.attempts for v in attempt.verdicts.values()}
+        if "failed" in outcomes:
+            return "failed"
+        unanswered = not self.attempts or any(a.execution.failure for a in self.attempts)
+        return "missing" if unanswered or "missing" in outcomes else "passed"
+
+
+class Sample(Record, frozen=True):
+    """What an evaluator sees. `expected` is None when the case has none."""
+
+    input: Any
+    output: Any
+    expected: Any
+    metadata: dict[str, Any]
+    media: tuple[MediaItem, ...] = ()
+    from_table: bool = False
+    baseline: Execution | None = None
+    """The baseline's answer to the same case, for an evaluator that compares the two."""

@@ -1,1 +1,0 @@
-"""The one HTTP client: deadlines, retries, pacing and size caps."""

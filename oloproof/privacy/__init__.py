@@ -1,1 +1,0 @@
-"""Keep secrets out of everything, and case content within `egress`."""

@@ -1,1 +1,0 @@
-"""Clients for judges, transcribers and Volcengine."""

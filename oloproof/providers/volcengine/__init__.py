@@ -1,1 +1,0 @@
-"""Volcengine's video evaluation service. Only its client is public, so replies are read warily."""

@@ -1,0 +1,87 @@
+"""A result as one JSON document. It holds ids and figures, never case content."""
+
+import json
+import math
+from typing import Any
+
+import msgspec
+
+from oloproof import features
+from oloproof.model.result import Decision, Measures, Result
+from oloproof.model.run import Run
+
+SCHEMA = "oloproof.result/v1"
+
+
+def result_json(result: Result) -> str:
+    run = result.run
+    return dumps(
+        {
+            "schema": SCHEMA,
+            "run_id": run.id,
+            "baseline_run_id": result.baseline and result.baseline.id,
+            "project": run.project,
+            "system_version": run.system.version,
+            "status": run.status,
+            "gate": result.gate,
+            "exit_code": result.exit_code,
+            **_measures(result),
+            "decisions": [_decision(decision) for decision in result.decisions],
+            "undecided": [rule.id for rule in result.undecided],
+            "slices": {name: _measures(part) for name, part in result.slices.items()},
+            "changes": [_fields(change) for change in result.changes],
+            "broke": [move.after.id for move in result.broke],
+            "fixed": [move.after.id for move in result.fixed],
+            "flaky": [move.after.id for move in result.flaky],
+            "missing": {c: [r.id for r in found] for c, found in result.missing_causes.items()},
+            "cache": _fields(run.cache),
+            **features.hook("judges_json")(result),
+        }
+    )
+
+
+def error_json(message: str, exit_code: int) -> str:
+    return dumps({"schema": SCHEMA, "gate": "BLOCK", "exit_code": exit_code, "error": message})
+
+
+def undecided_json(run: Run, exit_code: int) -> str:
+    """For a shard."""
+    gate = "BLOCK" if exit_code else "UNDECIDED"
+    return dumps({"schema": SCHEMA, "run_id": run.id, "gate": gate, "exit_code": exit_code})
+
+
+def dumps(document: Any) -> str:
+    """ASCII only, and with nothing that a job log would take for a command."""
+    return json.dumps(document, indent=2, allow_nan=False).replace("##", r"#\u0023")
+
+
+def _fields(record: msgspec.Struct) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(record).items()
+    return {k: None if isinstance(v, float) and math.isinf(v) else v for k, v in fields}
+
+
+def _measures(measures: Measures) -> dict[str, Any]:
+    return {
+        part: {name: _fields(bounds) for name, bounds in getattr(measures, part).items()}
+        for part in ("metrics", "baseline_metrics", "differences")
+    }
+
+
+def _decision(decision: Decision) -> dict[str, Any]:
+    rule = decision.rule
+    optional = {
+        "scope": rule.scope and f"slice/{'='.join(rule.scope)}",
+        "count": decision.count,
+        "outlook": decision.outlook and _fields(decision.outlook),
+        "accepted_by": decision.accepted_by,
+        "bias_allowance": decision.bias_allowance or None,
+    }
+    return {
+        "id": rule.id,
+        "metric": rule.metric or None,
+        "kind": rule.kind,
+        "state": decision.state,
+        "reason": decision.reason,
+        "effect": decision.effect,
+        **{key: value for key, value in optional.items() if value is not None},
+    }

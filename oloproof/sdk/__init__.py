@@ -1,1 +1,0 @@
-"""The calls that `oloproof` exports for scripts, notebooks and tests."""

@@ -1,1 +1,0 @@
-"""The SQLite store with its two caches, and the portable run file."""

@@ -1,0 +1,209 @@
+"""The web application, and the workbench that serves it on this machine."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+from urllib.parse import urlencode
+
+from msgspec.structs import replace
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from oloproof.console import show, tell, user_name
+from oloproof.judges import labels
+from oloproof.judges.validation import validate_judge
+from oloproof.model.case import MediaItem
+from oloproof.model.errors import ConfigError, OloproofError
+from oloproof.model.run import Run
+from oloproof.model.validation import Draw, Label
+from oloproof.report.html import TEMPLATES
+from oloproof.secrets import describe_error, excerpt
+from oloproof.suite.suite import load_suite
+from oloproof.workbench.labelling import label, queue, validation_page
+from oloproof.workbench.library import Library, NotFoundError, project_library
+from oloproof.workbench.pages import (
+    MEDIA_PATH,
+    case,
+    case_by_id,
+    cases,
+    locate,
+    media_response,
+    run,
+    runs,
+)
+from oloproof.workbench.site import Listener, NotReadyError, Site, Visit, templates
+
+Handler = Callable[[Visit], Response]
+
+MAX_FORM_BYTES = 4096
+_STATIC = Path(__file__).parent / "static"
+_ASSETS = {
+    "style.css": ("text/css", [TEMPLATES / "style.css", _STATIC / "workbench.css"]),
+    "workbench.js": ("text/javascript", [_STATIC / "workbench.js", _STATIC / "collected.js"]),
+    "icon.svg": ("image/svg+xml", [_STATIC / "icon.svg"]),
+}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; sandbox",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def application(site: Site, own_routes: Sequence[Route]) -> Starlette:
+    for name in templates.list_templates(["html"]):
+        templates.get_template(name)
+    return Starlette(
+        routes=[
+            *own_routes,
+            route(site, "GET /", runs),
+            route(site, "GET /runs/{run}", run),
+            route(site, "GET /runs/{run}/cases", cases),
+            route(site, "GET /runs/{run}/case", case_by_id),
+            route(site, "GET /runs/{run}/cases/{position:int}", case),
+            route(site, "GET /runs/{run}/review", queue),
+            route(site, "POST /runs/{run}/review", label),
+            route(site, "GET /static/{name}", _asset, public=True),
+            route(site, "GET /{elsewhere:path}", _nowhere),
+        ]
+    )
+
+
+def route(
+    site: Site, spec: str, handler: Handler, public: bool = False, max_bytes: int = MAX_FORM_BYTES
+) -> Route:
+    """Paths under /api/ are for programs: they take a token, and answer errors in plain text."""
+    method, path = spec.split()
+    for_programs = path.startswith("/api/")
+
+    async def answer(request: Request) -> Response:
+        if refusal := _foreign(site, request, needs_origin=method == "POST" and not for_programs):
+            return PlainTextResponse(refusal, 403)
+        person = await run_in_threadpool(site.person, request)
+        if person is None and not public:
+            if for_programs:
+                return PlainTextResponse("The token is absent, wrong or revoked.", 401)
+            wanted = urlencode({"next": f"{request.url.path}?{request.url.query}".rstrip("?")})
+            return RedirectResponse(f"/sign-in?{wanted}", 303)
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > max_bytes:
+                return PlainTextResponse(f"The request is over {max_bytes:,} bytes.", 413)
+        visit = Visit(site, request, person or "", bytes(body))
+        return await run_in_threadpool(_handle, handler, visit, for_programs)
+
+    async def endpoint(request: Request) -> Response:
+        try:
+            response = await answer(request)
+        except ClientDisconnect:
+            return Response(status_code=400)  # Browsers drop requests when they leave a page.
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    return Route(path, endpoint, methods=[method])
+
+
+def _foreign(site: Site, request: Request, needs_origin: bool) -> str | None:
+    """Host stops DNS rebinding, and Origin stops another site's forms and scripts."""
+    own = site.origin_for(request)
+    if own is None:
+        return "Refused: this server does not go by the name in the Host header."
+    if request.headers.get("origin", None if needs_origin else own) != own:
+        return "Refused: the request did not come from this site's own pages."
+    return None
+
+
+def _handle(handler: Handler, visit: Visit, for_programs: bool) -> Response:
+    try:
+        return handler(visit)
+    except NotReadyError as waiting:
+        response = visit.page("message.html", 202, title="One moment", message=str(waiting))
+        response.headers["Refresh"] = "1"
+        return response
+    except Exception as error:
+        message, _ = describe_error(error)
+        if not isinstance(error, OloproofError):
+            tell(f"Error: {message}")
+            message = message.partition("\n")[0]
+        status = 400 if isinstance(error, ConfigError) else 500
+        title = "That did not work"
+        if isinstance(error, NotFoundError):
+            status, title = 404, "Not found"
+        if for_programs:
+            return PlainTextResponse(message, status)
+        return visit.page("message.html", status, title=title, message=message)
+
+
+def _asset(visit: Visit) -> Response:
+    kind, paths = _ASSETS.get(visit.request.path_params["name"]) or _nowhere(visit)
+    return Response(b"\n".join(path.read_bytes() for path in paths), media_type=kind)
+
+
+def _nowhere(_: Visit) -> NoReturn:
+    raise NotFoundError("There is no page at this address.")
+
+
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
+_CHECKED_WITH_PAGE = 2_000_000
+"""A larger file is checked when the browser asks for it, so that it does not hold the page up."""
+
+
+class Workbench(Site):
+    hosted = False
+
+    def __init__(self, library: Library, config: Path, by: str) -> None:
+        self.library, self._config, self._by = library, config, by
+        self._root = config.absolute().parent
+
+    def origin_for(self, request: Request) -> str | None:
+        host = request.headers.get("host", "")
+        return f"http://{host}" if _OWN_HOST.fullmatch(host) else None
+
+    def person(self, request: Request) -> str:
+        return self._by
+
+    def why_hidden(self, item: MediaItem) -> str:
+        found = None if item.size > _CHECKED_WITH_PAGE else locate(item, self._root)
+        return found if isinstance(found, str) else ""
+
+    def labels(self, run: Run, criterion: str) -> dict[str, Label]:
+        return labels.read_labels(self._root, criterion)
+
+    def save_label(self, run: Run, criterion: str, drawn: Sequence[Draw], label: Label) -> None:
+        # The cases drawn so far give the same sample as the whole run does.
+        cases = self.library.cases(run.id, (draw.position for draw in drawn))
+        labels.merge_labels(self._root, replace(run, cases=(*cases.values(),)), criterion, [label])
+
+    def remove_label(self, run: Run, criterion: str, key: str) -> None:
+        labels.remove_label(self._root, criterion, key)
+
+    def media(self, visit: Visit) -> Response:
+        record = self.library.case(visit.run.id, visit.request.path_params["position"])
+        return media_response(visit.request, record, self._root)
+
+    def validate(self, visit: Visit) -> Response:
+        suite, run = load_suite(self._config), self.library.load(visit.run.id)
+        report = validate_judge(suite, visit.asked("criterion"), runs=[run])
+        return validation_page(visit, report)
+
+
+def serve_workbench(config: Path, run_files: Sequence[Path], port: int, by: str | None) -> None:
+    with Listener("127.0.0.1", port) as listener, project_library(config, run_files) as library:
+        site = Workbench(library, config, excerpt(by or user_name(), 100))
+        for newest in library.run_ids()[:1]:
+            library.prepare(newest)
+        own_routes = [
+            route(site, f"GET {MEDIA_PATH}", site.media),
+            route(site, "POST /runs/{run}/validate", site.validate),
+        ]
+        app = application(site, own_routes)
+        show(f"The workbench is at {listener.url}")
+        tell("Ctrl-C stops it.")
+        listener.serve(app)

@@ -1,0 +1,192 @@
+"""How `push`, `pull` and collectors talk to a workspace."""
+
+import os
+import re
+from collections import defaultdict
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import httpx
+import msgspec
+
+from oloproof.egress import egress_of, restrict
+from oloproof.engine.loop import run_to_end
+from oloproof.files import MB
+from oloproof.http_client import Client, Reply
+from oloproof.judges import labels
+from oloproof.model.case import CaseRecord
+from oloproof.model.errors import ConfigError, MissingEvidenceError, OloproofError
+from oloproof.model.run import Egress, Run
+from oloproof.model.validation import Label
+from oloproof.model.values import Record
+from oloproof.report.html import content_slots, note_slots
+from oloproof.run_file import decode_run
+from oloproof.secrets import excerpt, register
+from oloproof.settings import validate
+from oloproof.store import open_store
+from oloproof.suite.config import Config
+from oloproof.suite.suite import read_config
+
+API = "/api/v1"
+MAX_PUSH_BYTES = 512 * MB
+Part = Literal["content", "notes"]
+T = TypeVar("T")
+
+_ORIGIN = re.compile(r"(https?)://([a-z0-9._-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?/?")
+_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
+
+
+class Push(Record, frozen=True):
+    run: Run
+    seals: list[tuple[str, str]]
+    """For each case, the sha256 of the content and of the notes that a collector will serve."""
+
+
+class Receipt(Record, frozen=True):
+    stored_run: str
+
+
+class Collector(Record, frozen=True):
+    url: str
+    projects: list[str]
+
+
+class Trust(Record, frozen=True):
+    """Whose tickets a collector is to honour."""
+
+    origin: str
+    public_key: dict[str, str]
+    """A JSON Web Key."""
+
+
+class WorkspaceLabel(Record, frozen=True):
+    run: str
+    criterion: str
+    key: str
+    passed: bool | None
+    """None once the label is undone."""
+    by: str
+    at: str
+
+
+def document(part: Part, record: CaseRecord, run: Run) -> bytes:
+    """The notes are apart, so that a blind reviewer's browser never holds them."""
+    slots = content_slots(record, run) if part == "content" else note_slots(record)
+    return msgspec.json.encode(slots, order="sorted")
+
+
+def seal(record: CaseRecord, run: Run) -> tuple[str, str]:
+    content, notes = document("content", record, run), document("notes", record, run)
+    return sha256(content).hexdigest(), sha256(notes).hexdigest()
+
+
+def decode(data: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(
+            f"The message is not one that this version reads ({excerpt(str(error), 120)}). Check "
+            "the workspace's address, and use one version of Oloproof on both sides."
+        ) from None
+
+
+def origin(url: str, option: str) -> str:
+    """The address as a browser writes it in an Origin header."""
+    match = _ORIGIN.fullmatch(url.strip().lower())
+    if not match or int(match[3] or 0) > 65535:
+        raise ConfigError(f"{option} takes an address with no path, such as https://evals.example.")
+    scheme, host, port = match.groups()
+    if scheme == "http" and not _LOOPBACK.fullmatch(host):
+        raise ConfigError(
+            f"{option} must be an https:// address unless it is on loopback: tokens and tickets "
+            "would travel in the clear, and browsers check a sha256 only on secure pages."
+        )
+    usual = port in (None, "443" if scheme == "https" else "80")
+    return f"{scheme}://{host}" + ("" if usual else f":{port}")
+
+
+class WorkspaceClient:
+    def __init__(self, url: str) -> None:
+        self.origin = origin(url, "--workspace")
+        self._token = os.environ.get("OLOPROOF_TOKEN", "").strip()
+        register(self._token)
+        if not (self._token.isascii() and self._token.isprintable() and self._token):
+            raise ConfigError(
+                "Set OLOPROOF_TOKEN to your token. `oloproof workspace add NAME` makes one, on "
+                "the machine that serves the workspace."
+            )
+
+    def push(self, run: Run, config: Path) -> tuple[Egress, ...]:
+        """Returns what was withheld. Of the run's `egress` and the suite's, the stricter holds."""
+        allowed = set(egress_of(run, ()))
+        if config.is_file() and (settings := _settings(config)).project == run.project:
+            allowed &= set(settings.egress or ())
+        sent = restrict(run, allowed)
+        body = msgspec.json.encode(Push(sent, [seal(case, run) for case in run.cases]))
+        if len(body) > MAX_PUSH_BYTES:
+            raise ConfigError(
+                f"{run.id} is over the limit of {MAX_PUSH_BYTES // MB} MB for a push. "
+                "Withhold more under `egress`, and let `oloproof collect` serve the content."
+            )
+        decode(self._send("/runs", body), Receipt)
+        return sent.withheld
+
+    def pull(self, config: Path) -> dict[str, int]:
+        """Bring the project's labels up to date. Returns how many changed, by criterion."""
+        root, query = config.absolute().parent, {"project": _settings(config).project}
+        batches: dict[tuple[str, str], list[WorkspaceLabel]] = defaultdict(list)
+        for label in decode(self._send("/labels", query=query), list[WorkspaceLabel]):
+            batches[label.criterion, label.run].append(label)
+        changed: dict[str, int] = defaultdict(int)
+        for (criterion, run_id), batch in batches.items():
+            made = [Label(x.key, x.passed, x.by, x.at) for x in batch if x.passed is not None]
+            run = self._run(run_id, config)
+            changed[criterion] += labels.merge_labels(root, run, criterion, made)
+            held = labels.read_labels(root, criterion)
+            for undo in (label for label in batch if label.passed is None):
+                if (old := held.get(undo.key)) and old.by == undo.by and old.at <= undo.at:
+                    labels.remove_label(root, criterion, undo.key)
+                    changed[criterion] += 1
+        return changed
+
+    def announce(self, collector: Collector) -> Trust:
+        return decode(self._send("/collectors", msgspec.json.encode(collector)), Trust)
+
+    def _run(self, run_id: str, config: Path) -> Run:
+        """A run that was pushed from another machine is known only to the workspace."""
+        with suppress(ConfigError), open_store(config) as store:
+            return store.load(store.resolve(run_id))
+        return decode_run(self._send(f"/runs/{run_id}"), run_id)
+
+    def _send(
+        self, path: str, body: bytes | None = None, query: dict[str, str] | None = None
+    ) -> bytes:
+        request = httpx.Request(
+            "GET" if body is None else "POST",
+            self.origin + API + path,
+            params=query,
+            content=body,
+            headers={"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"},
+        )
+
+        async def exchange() -> Reply:
+            limit = MAX_PUSH_BYTES
+            async with Client("workspace", timeout_s=600, max_bytes=limit) as client:
+                return await client.send(request)
+
+        try:
+            reply = run_to_end(exchange())
+        except MissingEvidenceError as error:
+            raise OloproofError(f"{self.origin}: {error}. Is the workspace running?") from None
+        if reply.status == 200:
+            return reply.body
+        if reply.status == 401:
+            raise ConfigError(f"{self.origin} refused OLOPROOF_TOKEN: it is wrong or revoked.")
+        said = excerpt(reply.text) if reply.content_type == "text/plain" else reply.describe()
+        raise (ConfigError if reply.status < 500 else OloproofError)(f"{self.origin}: {said}")
+
+
+def _settings(config: Path) -> Config:
+    return validate(Config, read_config(config)[1])
