@@ -20,6 +20,7 @@ from oloproof.features import preload
 from oloproof.files import media_root
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.model.errors import RunInterruptedError
+from oloproof.model.policy import GateOptions
 from oloproof.model.run import LATENCY, Alignment, Observer, Run, RunStatus, new_run_id
 from oloproof.store import Store, store_folder
 from oloproof.suite.suite import Suite
@@ -35,6 +36,8 @@ class RunOptions:
     """Ignore `early_stopping`, as a baseline must."""
     shard: Shard | None = None
     wait_s: float | None = None
+    gate: GateOptions = field(default_factory=GateOptions)
+    """How the run will be decided, which tells it when it may stop."""
     observer: Observer = field(default_factory=Observer)
 
 
@@ -200,6 +203,7 @@ def _plan(suite: Suite, options: RunOptions, system: System) -> Run:
         system=system.info,
         job=os.environ.get("OLOPROOF_JOB") or f"{_PROCESS}-{os.getpid()}",
         sequential=suite.outline.policy.early_stopping and not (options.whole or shard),
+        options=options.gate,
         shards=(shard.number,) if shard else (),
         shard_count=shard.total if shard else 0,
     )

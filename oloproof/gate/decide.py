@@ -14,7 +14,7 @@ from oloproof.gate.rules import decide_rule, weigh_evidence
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.model.case import CaseRecord
 from oloproof.model.errors import ExitCode
-from oloproof.model.policy import Policy, Rule
+from oloproof.model.policy import GateOptions, Policy, Rule
 from oloproof.model.result import SUITE_CHANGES, CaseMove, Decision, Gate, Measures, Result
 from oloproof.model.run import Change, Run
 
@@ -68,27 +68,22 @@ def missing_by_cause(table: PairedRuns) -> dict[str, tuple[CaseRecord, ...]]:
 
 
 def decide(
-    run: Run,
-    policy: Policy,
-    baseline: Run | None = None,
-    *,
-    baseline_required: bool = False,
-    review_changes: bool = True,
-    accepted_by: str | None = None,
+    run: Run, policy: Policy, baseline: Run | None = None, options: GateOptions | None = None
 ) -> Result:
-    """Without a baseline, comparison rules are listed as undecided unless one is required."""
+    """Decide every rule of `policy`. By default `options` are those that the run remembers."""
+    options = options or run.options
     check_rules(policy, run)
     table = PairedRuns(run, baseline)
     measurer = Measurer(table)
-    applies = {rule.id: _applies(rule, table, baseline_required) for rule in policy.rules}
+    applies = {rule.id: _applies(rule, table, options.baseline_required) for rule in policy.rules}
     decisions = [decide_rule(rule, measurer) for rule in policy.rules if applies[rule.id]]
     changes = _changes(run, baseline)
-    if review_changes and any(change.weakens for change in changes):
+    if options.review_changes and any(change.weakens for change in changes):
         # It blocks whatever `block_on` says, since that too is the PR's to edit.
         review = Rule(SUITE_CHANGES, metric="", kind="suite_change")
         decisions.append(Decision(review, "MANUAL_REVIEW", "suite_weakened", "block"))
-    if accepted_by:
-        decisions = [_accept(decision, accepted_by) for decision in decisions]
+    if options.accepted_by:
+        decisions = [_accept(decision, options.accepted_by) for decision in decisions]
     overall = measurer.measures(policy)
     scopes = sorted({scope for record in run.cases for scope in record.slices.items()})
     exit_code = _exit_code(run, decisions, overall)

@@ -101,17 +101,14 @@ def check_rules(policy: Policy, outline: SuiteDefinition) -> None:
     for rule in policy.rules:
         if rule.metric in metrics:
             metric = metrics[rule.metric]
-            problem = (
-                _misfit(rule, metric)
-                or _backwards(rule, metrics.get(metric.source, metric))
-                or _empty_scope(rule, outline)
-            )
+            problem = _misfit(rule, metric) or _backwards(rule, metrics.get(metric.source, metric))
         else:
             problem = f"unknown metric `{rule.metric}`. {suggest(rule.metric, metrics, 'metrics')}"
             if rule.metric == LATENCY:
                 problem += " Declare a quantile or a mean of it under `metrics` in the suite."
         if problem:
             raise ConfigError(f"{rule.place}: rule `{rule.id}`: {problem}")
+        _check_scope(rule, outline)
 
 
 def require_applicable_rule(policy: Policy, has_baseline: bool) -> None:
@@ -157,12 +154,13 @@ def _backwards(rule: Rule, source: Metric) -> str | None:
     return None
 
 
-def _empty_scope(rule: Rule, outline: SuiteDefinition) -> str | None:
+def _check_scope(rule: Rule, outline: SuiteDefinition) -> None:
     if rule.scope is None:
-        return None
+        return
     key, value = rule.scope
     values = {record.slice_value(key) for record in outline.cases}
-    if value in values:
-        return None
-    known = sorted(filter(None, values))
-    return f"no case has `metadata.{key}` = `{value}`. {suggest(value, known, 'values')}"
+    if value not in values:
+        problem = f"{rule.place}: rule `{rule.id}`: no case has `metadata.{key}` = `{value}`."
+        remedy = suggest(value, sorted(filter(None, values)), "values")
+        public = f"{problem} Run `oloproof check` to see the values that exist."
+        raise ConfigError(f"{problem} {remedy}", public)

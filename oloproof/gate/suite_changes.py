@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from oloproof import features
 from oloproof.model.policy import Rule
 from oloproof.model.run import Change, Metric, SuiteDefinition
@@ -97,6 +99,8 @@ def _as_strict(new: Rule, old: Rule) -> bool:
             smaller is not None and larger is not None and smaller < larger
         )
 
+    if old.judge_bias is None:
+        old = replace(old, judge_bias=new.judge_bias)
     same_caution = all(getattr(new, k) == getattr(old, k) for k in ("inference", *_JUDGING))
     return (
         (same_caution or not _passes_when_unsure(new))
@@ -122,6 +126,7 @@ def _differences(before: Rule, after: Rule) -> str:
             "difference_method": rule.inference.difference_method,
         }
 
+    before = replace(before, judge_bias=before.judge_bias or after.judge_bias)
     old, new = settings(before), settings(after)
     changed = [f"{key}: {old[key]} → {new[key]}" for key in old if old[key] != new[key]]
     return "; ".join(changed).replace("None", "unset")

@@ -27,6 +27,11 @@ class ConfigError(OloproofError):
 
     exit_code = ExitCode.CONFIGURATION
 
+    def __init__(self, message: str, public: str | None = None) -> None:
+        super().__init__(message)
+        self.public = public or message
+        """The message without any case's content, for where `egress` does not allow that."""
+
 
 class RunInterruptedError(OloproofError):
     """A signal stopped the run. Finished cases are in the store."""

@@ -99,7 +99,8 @@ class SuiteDefinition(Record, frozen=True):
         if not other.graded:
             taken = other.source in (LATENCY, *(metric.source for metric in self.metrics))
             return other.source if taken else None
-        same = [metric.id for metric in self.metrics if metric.version == other.version]
+        wanted = other.version, other.revision
+        same = [metric.id for metric in self.metrics if (metric.version, metric.revision) == wanted]
         return other.id if other.id in same else next(iter(same), None)
 
 

@@ -95,7 +95,7 @@ class PolicySettings(Settings):
         MIN_AGREEMENT, description="The lower bound of agreement with labels that a judge needs."
     )
     judge_bias: Annotated[JudgeBias, Lower] = Field(
-        "estimate", description="How much of a judge's bias a threshold allows for."
+        "interval", description="How much of a judge's bias a threshold allows for."
     )
     rules: Annotated[list[RuleSettings], OneOrMany] = Field(min_length=1)
 

@@ -92,7 +92,7 @@ def test_the_sdk_page(project):
 def test_the_chat_endpoint_of_the_reference(tmp_path, serve):
     service = serve(lambda request: {"choices": [{"message": {"content": "Lisbon"}}]})
     project = Project(tmp_path)
-    system = blocks("docs/reference.md", "yaml")[0][1]
+    system = blocks("docs/system.md", "yaml")[0][1]
     rest = "project: p\ndataset: cases.jsonl\nevaluators: [{type: contains, criterion: c}]\n"
     project.write("oloproof.yaml", system + rest)
     project.cases([{"input": {"question": "Capital?"}, "expected": "Lisbon"}])

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from oloproof import compare, evaluate
 from oloproof.gate.decide import decide
-from oloproof.model.policy import Inference, Policy, Rule
+from oloproof.model.policy import GateOptions, Inference, Policy, Rule
 from tests.support.project import (
     ANSWER_IS_RIGHT,
     NO_FAILURES,
@@ -51,7 +51,10 @@ def test_early_stopping_does_not_take_a_review_for_a_decision(project, serve):
 
 def test_acceptance_does_not_clear_missing_cases():
     run = run_of([1] + [None] * 19, replace(RATE, version="v2"))
-    assert decide(run, Policy((NO_WORSE,)), run_of([1] * 20), accepted_by="x").exit_code == 3
+    assert (
+        decide(run, Policy((NO_WORSE,)), run_of([1] * 20), GateOptions(accepted_by="x")).exit_code
+        == 3
+    )
 
 
 def test_a_new_slice_with_its_rule_is_free(project, serve):

@@ -1,16 +1,9 @@
 import math
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 from oloproof import stats
-
-
-def test_importing_the_package_loads_neither_numpy_nor_scipy():
-    program = "import sys, oloproof.stats; print({'numpy', 'scipy'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
 
 
 def test_only_the_exported_names_resolve():

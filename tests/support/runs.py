@@ -21,7 +21,7 @@ def run_of(values, metric=RATE, groups=None, ids=None, **fields):
     cases = tuple(
         CaseRecord(
             f"c{n}",
-            "in",
+            f"in{n}",
             "ref",
             group_id=groups and str(groups[at]),
             attempts=tuple(map(_attempt, row)),
