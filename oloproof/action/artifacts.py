@@ -20,7 +20,7 @@ from oloproof.github.client import GitHubError
 from oloproof.github.workflow import annotate, set_outputs
 from oloproof.model.case import CaseRecord
 from oloproof.model.errors import ConfigError, ExitCode, OloproofError
-from oloproof.model.policy import Policy
+from oloproof.model.policy import GateOptions, Policy
 from oloproof.model.result import Result
 from oloproof.model.run import Egress, Run
 from oloproof.model.values import Record
@@ -82,14 +82,8 @@ class Terms(Record, frozen=True):
     error: tuple[str, int] | None = None
 
     def decide(self, run: Run, policy: Policy, baseline: Run | None) -> Result:
-        return decide(
-            run,
-            policy,
-            baseline,
-            baseline_required=not self.installs,
-            review_changes=self.review_changes,
-            accepted_by=self.accepted_by,
-        )
+        options = GateOptions(not self.installs, self.review_changes, self.accepted_by)
+        return decide(run, policy, baseline, options)
 
 
 def attach(job: Job, result: Result, terms: Terms) -> str | None:
