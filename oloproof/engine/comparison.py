@@ -1,21 +1,182 @@
 """Set a run beside its baseline and decide it. Every front gets its `Result` here."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from oloproof import features
-from oloproof.engine.runner import RunOptions, run_suite
-from oloproof.gate.rule_kinds import require_applicable_rule
-from oloproof.model.errors import ConfigError
-from oloproof.model.policy import Policy
+from oloproof.engine.runner import RunOptions, aligned, run_suite
+from oloproof.files import ProjectFiles
+from oloproof.gate.rule_kinds import compares, require_applicable_rule
+from oloproof.gate.suite_changes import suite_changes, swapped_input_files
+from oloproof.model.case import CaseRecord, Verdict
+from oloproof.model.errors import ConfigError, ExitCode
+from oloproof.model.policy import GateOptions, Policy
 from oloproof.model.result import Result
-from oloproof.model.run import Observer, Run
-from oloproof.suite.suite import Suite
+from oloproof.model.run import Alignment, Change, Metric, Observer, Run, SuiteDefinition
+from oloproof.suite.policy import DEFAULT_POLICIES, from_here, load_policy, project_files
+from oloproof.suite.suite import Suite, load_suite
+from oloproof.systems.settings import SystemSettings
 
 PolicySources = Sequence[str | Path | dict[str, object]]
+
+
+def compare_runs(
+    run: Run,
+    baseline: Run | None,
+    *,
+    policy: Policy | None = None,
+    options: GateOptions | None = None,
+    suite: Suite | None = None,
+    base_suite: SuiteDefinition | None = None,
+    other_changes: Sequence[Change] = (),
+    observer: Observer | None = None,
+) -> Result:
+    """Decide `run`, by default with the policy and the options that it remembers.
+
+    `suite` grades the baseline again where it was graded differently. Changes are listed against
+    `base_suite`, the suite on the base branch, or else against the baseline's own; the caller
+    adds those that only it can see as `other_changes`. The result's run remembers all of this,
+    so `compare_runs(result.run, baseline)` gives the same answer anywhere.
+    """
+    # Imported late, because a run loads it in the background while it waits for the system.
+    from oloproof.gate.decide import decide
+
+    if baseline and baseline.id == run.id:
+        raise ConfigError(f"{run.id} would be compared with itself. Name another baseline.")
+    given = run
+    if baseline and suite:
+        run = aligned(run, baseline, suite, observer or Observer())
+    alignment = _alignment(run, baseline, policy, base_suite, other_changes)
+    run = replace(run, policy=policy or run.policy, alignment=alignment)
+    run = replace(run, options=options or _remembered_options(given, run))
+    if baseline is None and alignment.baseline_id:
+        alone = replace(run, alignment=Alignment(None, changes=alignment.changes))
+        required = replace(run.options, baseline_required=True)
+        return _lacking_baseline(replace(decide(alone, run.policy, None, required), run=run))
+    return decide(run, run.policy, baseline)
+
+
+def remembered_baseline(run: Run) -> str | None:
+    """The id of the run that this one was last compared with."""
+    return run.alignment.baseline_id if run.alignment else None
+
+
+def _alignment(
+    run: Run,
+    baseline: Run | None,
+    policy: Policy | None,
+    base_suite: SuiteDefinition | None,
+    other_changes: Sequence[Change],
+) -> Alignment:
+    alignment = run.alignment or Alignment(None)
+    if baseline and alignment.baseline_id != baseline.id:
+        alignment = Alignment(baseline.id)
+    present = replace(run, policy=policy or run.policy)
+    if base_suite:
+        changes = [*suite_changes(base_suite, present)]
+        if baseline:
+            changes += swapped_input_files(baseline, run)
+            outdated = _outdated_cases(present, baseline, base_suite, alignment)
+            alignment = replace(alignment, outdated=tuple(outdated))
+    elif alignment.changes is None:
+        changes = [*suite_changes(baseline, present)] if baseline else []
+    else:
+        changes = [*alignment.changes]
+        if baseline and policy:
+            # The policy and the validations are files that may have been edited since the run.
+            fresh = suite_changes(baseline, present)
+            changes += [change for change in fresh if change.subject == "validation"]
+            if not same_policy(policy, run.policy):
+                changes = [change for change in changes if change.subject != "rule"]
+                changes[:0] = [change for change in fresh if change.subject == "rule"]
+    return replace(alignment, changes=tuple(dict.fromkeys([*changes, *other_changes])))
+
+
+def same_policy(one: Policy, other: Policy) -> bool:
+    """Whether two policies have the same rules, wherever those are written."""
+    first, second = ({replace(rule, place="") for rule in p.rules} for p in (one, other))
+    return first == second
+
+
+def _remembered_options(before: Run, now: Run) -> GateOptions:
+    """The run's own options, without an acceptance or override that was given for something else."""
+
+    def subject(run: Run) -> object:
+        changes = run.alignment.changes if run.alignment else None
+        return remembered_baseline(run), {change for change in changes or () if change.weakens}
+
+    if subject(before) == subject(now) and same_policy(before.policy, now.policy):
+        return before.options
+    return replace(before.options, accepted_by=None, override=None)
+
+
+def _outdated_cases(
+    run: Run, baseline: Run, base_suite: SuiteDefinition, alignment: Alignment
+) -> Iterator[str]:
+    """The cases on which the baseline no longer speaks for the base branch.
+
+    The base branch changed or added them after the baseline, or changed an evaluator so that
+    their old outputs now do worse. Its system may have changed in step, so grading the old
+    outputs again would understate it, and any candidate would seem to gain.
+    """
+    on_base = {record.id: record for record in base_suite.cases}
+    in_baseline = {record.id: record for record in baseline.cases}
+    compared = {rule.metric for rule in run.policy.rules if compares(rule)}
+    criteria = {metric.source for metric in run.metrics if metric.id in compared}
+    edited = [m for m in base_suite.metrics if m.id in criteria and not baseline.source_like(m)]
+    for record in run.cases:
+        if (base := on_base.get(record.id)) is None:
+            continue
+        old, regraded = in_baseline.get(record.id), alignment.regraded.get(record.id, {})
+        # A live baseline ran the candidate's cases, so it may match those instead.
+        if (
+            old is None
+            or not any(old.same_input(c) and old.same_reference(c) for c in (base, record))
+            or any(_did_worse(old, metric, regraded.get(metric.id, ())) for metric in edited)
+        ):
+            yield record.id
+
+
+def _did_worse(old: CaseRecord, metric: Metric, regraded: Sequence[Verdict]) -> bool:
+    """Whether a new verdict is worse than the stored one. With none stored, the best is assumed."""
+    sign, best = (-1, metric.low) if metric.lower_is_better else (1, metric.high)
+    for attempt, verdict in zip(old.attempts, regraded, strict=False):
+        stored = attempt.verdicts.get(metric.id, Verdict("missing")).value
+        before = best if stored is None else stored
+        if verdict.value is not None and sign * verdict.value < sign * before:
+            return True
+    return False
+
+
+def _lacking_baseline(result: Result) -> Result:
+    """Keep a run from passing only because its baseline is not at hand.
+
+    It blocks if the baseline could have changed the decision, and otherwise warns.
+    """
+    decisions = tuple(
+        replace(decision, effect="block") if compares(decision.rule) else decision
+        for decision in result.decisions
+    )
+    result = replace(result, decisions=decisions)
+    if result.exit_code:
+        return result
+    added = any((change.subject, change.action) == ("case", "added") for change in result.changes)
+    if added or any(decision.effect == "block" for decision in decisions):
+        return replace(result, gate="BLOCK", exit_code=int(ExitCode.INSUFFICIENT_EVIDENCE))
+    return replace(result, gate="WARN") if result.gate == "ALLOW" else result
+
+
+def present_policy(run: Run, files: ProjectFiles) -> Policy:
+    """The policy that decided `run`, read again from the project's files if they are there."""
+    own = run.policy
+    if own.rules and not (own.files and set(own.files) <= set(DEFAULT_POLICIES)):
+        at_hand = own.files and all(map(files.exists, own.files))
+        return load_policy(files, own.files) if at_hand else own
+    policy = load_policy(files)
+    return policy if policy.rules else own
 
 
 def check_baseline(baseline: Run, project: str) -> Run:
@@ -46,51 +207,32 @@ def decide_stored(
 
     A gate needs a rule to decide. A plan or a page, with `gating` off, does not.
     """
-    from oloproof.gate.decide import decide
-
-    policy = _policy_for(run, config, policies)
+    files = project_files(config)
+    if isinstance(policies, Policy):
+        policy = policies
+    else:
+        policy = load_policy(files, from_here(policies)) if policies else present_policy(run, files)
     if gating and not policy.rules:
         raise ConfigError(
             f"There is no policy to decide by. Put release.yaml or compare.yaml beside {config}, "
             "or name one with --policy (`policy=` in Python)."
         )
     if gating:
-        require_applicable_rule(policy, baseline is not None)
-    if baseline and not policies:
-        run = replace(run, policy=policy)  # So that relaxing it since the run shows as a change.
+        require_applicable_rule(policy, bool(baseline or remembered_baseline(run)))
+    suite = None
     if baseline:
         check_baseline(baseline, run.project)
-        run = _with_regrading(run, baseline, config, observer or Observer())
-    return decide(_validated_here(run, config), policy, baseline, accepted_by=accepted_by)
-
-
-def _policy_for(run: Run, config: Path, policies: PolicySources | Policy) -> Policy:
-    from oloproof.suite.policy import from_here, load_policy, project_files
-
-    if isinstance(policies, Policy):
-        return policies
-    policy = load_policy(project_files(config), from_here(policies))
-    return policy if policy.rules else run.policy
-
-
-def _validated_here(run: Run, config: Path) -> Run:
-    """Like the policy, a validation beside the config replaces the one that the run carries."""
-    from oloproof.suite.policy import project_files
-
-    return replace(
-        run, metrics=features.hook("with_validations")(run.metrics, project_files(config))
+        done = remembered_baseline(run) == baseline.id
+        if not done and config.is_file() and not _graded_alike(run, baseline):
+            suite = load_suite(config)
+    run = replace(run, metrics=features.hook("with_validations")(run.metrics, files))
+    if baseline and policies:
+        run = aligned(run, baseline, suite, observer or Observer()) if suite else run
+        run = replace(run, policy=policy, alignment=_alignment(run, baseline, None, None, ()))
+    options = replace(run.options, accepted_by=accepted_by) if accepted_by else None
+    return compare_runs(
+        run, baseline, policy=policy, options=options, suite=suite, observer=observer
     )
-
-
-def _with_regrading(run: Run, baseline: Run, config: Path, observer: Observer) -> Run:
-    """Evaluators come only from the local suite: a run file never gets to run code."""
-    done = run.alignment and run.alignment.baseline_id == baseline.id
-    if done or not config.is_file() or _graded_alike(run, baseline):
-        return run
-    from oloproof.engine.runner import aligned
-    from oloproof.suite.suite import load_suite
-
-    return aligned(run, baseline, load_suite(config), observer)
 
 
 def _graded_alike(run: Run, baseline: Run) -> bool:
@@ -107,26 +249,59 @@ def run_and_decide(suite: Suite, options: RunOptions, accepted_by: str | None = 
     if not options.whole:
         require_applicable_rule(policy, baseline is not None)
     run = run_suite(suite, options)
-
-    # Imported last: the run has been loading it in the background.
-    from oloproof.gate.decide import decide
-
-    return decide(run, policy, baseline, accepted_by=accepted_by)
+    return compare_runs(run, baseline, options=GateOptions(accepted_by=accepted_by))
 
 
-def run_live_baseline(suite: Suite, url: str, candidate: Suite | None, options: RunOptions) -> Run:
-    """The same suite against the deployment to compare with, timed in this same job."""
-    live = suite.aimed_at(url, "live")
-    if candidate and candidate.config.system.http == live.config.system.http:
+def run_live_baseline(
+    suite: Suite,
+    url: str,
+    candidate: Suite | None,
+    options: RunOptions,
+    system: SystemSettings | None = None,
+) -> Run:
+    """Run the suite against the deployment to compare with, timed in this same job.
+
+    `system` is the base branch's block, which says how that deployment expects to be called.
+    """
+    live = _with_system(suite, system or suite.config.system).aimed_at(url, "live")
+    http = live.config.system.http
+    assert http, "only an HTTP system can be aimed at a URL"
+    if candidate and candidate.config.system.http == http:
         raise ConfigError(
             "The baseline's URL is the candidate's own, so it would be compared with itself. "
             "Point it at the deployment to compare with."
         )
-    if http := live.config.system.http:
-        # Its version is whatever happens to be deployed there, so there is none to hold it to.
-        unchecked = http.model_copy(update={"version_path": None})
-        system = live.config.system.model_copy(update={"http": unchecked})
-        live = dataclasses.replace(live, config=live.config.model_copy(update={"system": system}))
+    # Its version is whatever happens to be deployed there, so there is none to hold it to.
+    unchecked = http.model_copy(update={"version_path": None})
+    live = _with_system(live, live.config.system.model_copy(update={"http": unchecked}))
     return run_suite(
         live, dataclasses.replace(options, baseline=None, whole=True, reuse=False, shard=None)
     )
+
+
+def _with_system(suite: Suite, system: SystemSettings) -> Suite:
+    return dataclasses.replace(suite, config=suite.config.model_copy(update={"system": system}))
+
+
+def unfit_as_baseline(run: Run) -> str | None:
+    """Why later runs could not be compared with this one, or None if they can."""
+    if run.status != "complete":
+        return "it stopped early" if run.status == "stopped_early" else "it was interrupted"
+    if run.outage:
+        return f"calling was given up ({run.outage.rstrip('.')})"
+    if run.lost_shards:
+        return f"{len(run.lost_shards)} of its {run.shard_count} shards are missing"
+    allowed = {rule.metric: rule.max_missing_fraction for rule in run.policy.rules}
+    for metric in run.metrics:
+        cases = [record for record in run.cases if metric.source not in record.excluded]
+        missing = sum(not _has_value(record, metric) for record in cases)
+        if missing > allowed.get(metric.id, 0.5) * len(cases):
+            return f"{missing:,} of {len(cases):,} cases have no result for `{metric.id}`"
+    return None
+
+
+def _has_value(record: CaseRecord, metric: Metric) -> bool:
+    if not metric.graded:
+        return any(metric.source in attempt.execution.measures for attempt in record.attempts)
+    verdicts = (attempt.verdicts.get(metric.source) for attempt in record.attempts)
+    return any(verdict and verdict.outcome != "missing" for verdict in verdicts)
