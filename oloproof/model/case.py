@@ -9,9 +9,12 @@ from msgspec.structs import force_setattr
 from oloproof.model.values import ABSENT, Record, as_text, lookup
 
 MediaKind = Literal["image", "audio", "video"]
-
-
 MediaRole = Literal["input", "output"]
+Outcome = Literal["passed", "failed", "scored", "missing"]
+CaseState = Literal["passed", "failed", "missing"]
+
+ROW_KEYS = ("id", "input", "expected", "metadata", "group_id")
+_OUTCOME_VALUES = {"passed": 1.0, "failed": 0.0, "missing": None}
 
 
 class MediaItem(Record, frozen=True):
@@ -31,13 +34,9 @@ class MediaItem(Record, frozen=True):
     duration_s: float | None = None
 
 
-Outcome = Literal["passed", "failed", "scored", "missing"]
-CaseState = Literal["passed", "failed", "missing"]
-
-ROW_KEYS = ("id", "input", "expected", "metadata", "group_id")
-
-
 class Case(Record, frozen=True):
+    """One row of a dataset."""
+
     id: str
     input: Any
     expected: Any = ABSENT
@@ -47,7 +46,11 @@ class Case(Record, frozen=True):
     """Spreadsheet cells have no types, so the reference `1042` may be text or a number."""
 
     def slice_value(self, key: str) -> str | None:
+        """The text at `expected.KEY` or `input.KEY`, or at any other key under `metadata`."""
         value = lookup(self.metadata, key)
+        root, _, path = key.partition(".")
+        if value is ABSENT and path and root in ("expected", "input"):
+            value = lookup(getattr(self, root), path)
         return None if value is ABSENT or value is None else normalize("NFC", as_text(value))
 
 
@@ -75,7 +78,7 @@ class Execution(Record, frozen=True):
     measures: dict[str, float] = {}
     """Numbers for derived metrics by source, such as `latency_ms`."""
     digest: str = ""
-    """Of the output and media as received."""
+    """The digest of the output and media as they were received."""
     scrubbed: bool = False
     """A secret was removed, so `output` is no longer what was graded."""
     retries: int = 0
@@ -98,6 +101,8 @@ class Usage(Record, frozen=True):
 
 
 class Verdict(Record, frozen=True):
+    """What one evaluator made of one answer."""
+
     outcome: Outcome
     score: float | None = None
     reason: str = ""
@@ -107,13 +112,17 @@ class Verdict(Record, frozen=True):
     facts: dict[str, str | int] = {}
     """Notes that hold no case content, such as a tool's version."""
     usage: Usage | None = None
+    predicted: str = ""
+    """For class metrics, when the verdict is a failure: the digest of the predicted label."""
+    labels: tuple[str, str] | None = None
+    """The true and the predicted label of that failure, as text. They are case content."""
 
     @property
     def value(self) -> float | None:
-        return _VALUES.get(self.outcome, self.score)
+        """The score, 1 for a pass, 0 for a failure, or None if the verdict is missing."""
+        return _OUTCOME_VALUES.get(self.outcome, self.score)
 
 
-_VALUES: dict[str, float | None] = {"passed": 1.0, "failed": 0.0, "missing": None}
 PASSED = Verdict("passed")
 
 
@@ -128,7 +137,7 @@ class Attempt(Record, frozen=True):
     verdicts: dict[str, Verdict] = {}
 
     def __post_init__(self) -> None:
-        # Most attempts pass everything, and a copy for each is a fifth of a run's memory.
+        # Attempts that pass everything share one dictionary, which saves a fifth of a run's memory.
         if (common := _all_passed(*self.verdicts)) == self.verdicts:
             force_setattr(self, "verdicts", common)
 
@@ -139,6 +148,7 @@ def _all_passed(*criteria: str) -> dict[str, Verdict]:
 
 
 _EMPTY: dict[str, str] = {}
+"""Shared by the records that have nothing to hold, to save memory."""
 
 
 class CaseRecord(Record, frozen=True):
@@ -147,7 +157,7 @@ class CaseRecord(Record, frozen=True):
     id: str
     input_digest: str
     reference_digest: str
-    """Of everything else that grading may read: reference, metadata and group."""
+    """The digest of everything else that grading may read: reference, metadata and group."""
     reference_files: dict[str, str] = {}
     """The sha256 of each file that the reference names, by the digest of its path."""
     group_id: str | None = None
@@ -159,19 +169,22 @@ class CaseRecord(Record, frozen=True):
     """One for each round. Under `replicates: auto`, cases may have different numbers."""
     confirmations: tuple[Attempt, ...] = ()
     """Calls made only because the case had not passed yet. They are in no interval."""
+    labels: dict[str, str] = {}
+    """The digest of the true label, for each criterion that a class metric reads."""
 
     def __post_init__(self) -> None:
         force_setattr(self, "reference_files", self.reference_files or _EMPTY)
         force_setattr(self, "slices", self.slices or _EMPTY)
+        force_setattr(self, "labels", self.labels or _EMPTY)
 
     def slice_value(self, key: str) -> str | None:
-        """A policy written after the run may ask for a key that the run did not set aside."""
+        """The stored value or, for a key that only a later policy names, the case's own."""
         return self.slices.get(key, self.case.slice_value(key) if self.case else None)
 
     def same_input(self, other: "CaseRecord") -> bool:
+        """Whether the inputs are equal, and so are the contents of the files that they name."""
         if self.input_digest != other.input_digest:
             return False
-        # An input may name a file, and the file may have changed under the same name.
         own = self._input_files()
         return not own or other._input_files() in (own, set())
 
@@ -180,6 +193,7 @@ class CaseRecord(Record, frozen=True):
         return {item.sha256 for item in media if item.role == "input"}
 
     def same_reference(self, other: "CaseRecord") -> bool:
+        """Whether the references are equal, and so are the files that both runs read."""
         shared = self.reference_files.keys() & other.reference_files.keys()
         return self.reference_digest == other.reference_digest and all(
             self.reference_files[path] == other.reference_files[path] for path in shared
@@ -191,7 +205,7 @@ class CaseRecord(Record, frozen=True):
 
     def first_failure(self, criterion: str | None = None) -> Failure | None:
         """What went wrong in a call, or in grading `criterion` (default: any)."""
-        for attempt in self.attempts:
+        for attempt in (*self.attempts, *self.confirmations):
             verdicts = [v for name, v in attempt.verdicts.items() if criterion in (None, name)]
             for failure in (attempt.execution.failure, *(v.failure for v in verdicts)):
                 if failure:
@@ -200,11 +214,12 @@ class CaseRecord(Record, frozen=True):
 
     @property
     def state(self) -> CaseState:
+        """Missing if any call or verdict is missing, else failed if any verdict failed."""
         outcomes = {v.outcome for attempt in self.attempts for v in attempt.verdicts.values()}
-        if "failed" in outcomes:
-            return "failed"
         unanswered = not self.attempts or any(a.execution.failure for a in self.attempts)
-        return "missing" if unanswered or "missing" in outcomes else "passed"
+        if unanswered or "missing" in outcomes:
+            return "missing"
+        return "failed" if "failed" in outcomes else "passed"
 
 
 class Sample(Record, frozen=True):

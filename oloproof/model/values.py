@@ -1,6 +1,7 @@
 """JSON values and stored records: digests, dotted paths and nesting."""
 
 import codecs
+import re
 from hashlib import sha256
 from typing import Any, Final
 
@@ -15,7 +16,12 @@ ABSENT: Final = msgspec.UNSET
 """Stands for a value that is not there. `None` cannot: null is a value."""
 
 MAX_NESTING = 100
+_LISTED_ELEMENTS = 4
 
+# An escaped backslash, a whole surrogate pair, or half of one.
+_ESCAPE = re.compile(
+    rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f][0-9a-f]{2}))", re.IGNORECASE
+)
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -25,14 +31,22 @@ def digest(*values: Any) -> str:
 
 
 def lookup(value: Any, path: str | None) -> Any:
-    """The value at a dotted path such as `choices.0.text`, or ABSENT."""
+    """The value at a dotted path such as `choices.0.text`, or ABSENT.
+
+    The path may pass through text that holds JSON. A `*` stands for every element of a list.
+    """
     if not path:
         return value
     if isinstance(value, dict) and path in value:
         return value[path]
-    for step in path.split("."):
+    steps = path.split(".")
+    for position, step in enumerate(steps):
+        if isinstance(value, str):
+            value = parse_json(value.encode(errors="replace"))
         if isinstance(value, dict):
             value = value.get(step, ABSENT)
+        elif isinstance(value, list) and step == "*":
+            return _lookup_each(value, steps[position + 1 :])
         elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
             value = value[int(step)]
         else:
@@ -40,8 +54,21 @@ def lookup(value: Any, path: str | None) -> Any:
     return value
 
 
+def _lookup_each(elements: list[Any], steps: list[str]) -> Any:
+    """One flat list from the elements that have the path, or ABSENT if none of them has it."""
+    path = ".".join(steps)
+    found = [value for element in elements if (value := lookup(element, path)) is not ABSENT]
+    if elements and not found:
+        return ABSENT
+    if "*" in steps:
+        return [v for part in found for v in (part if isinstance(part, list) else [part])]
+    return found
+
+
 def paths_in(value: Any, prefix: str = "") -> list[str]:
-    """The dotted paths through the objects in `value`, for messages that list what exists."""
+    """The dotted paths in `value`, for messages that list what exists. Long lists are cut."""
+    if isinstance(value, list):
+        value = dict(enumerate(value[:_LISTED_ELEMENTS]))
     if not isinstance(value, dict):
         return []
     return [
@@ -52,6 +79,7 @@ def paths_in(value: Any, prefix: str = "") -> list[str]:
 
 
 def as_json(value: Any) -> str:
+    """JSON on one line, with a space after each comma and colon."""
     return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
 
 
@@ -64,7 +92,10 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def nested_too_deeply(value: Any) -> bool:
+def nested_too_deeply(value: Any, encoded: bytes | None = None) -> bool:
+    """Whether it has over MAX_NESTING levels. Its JSON, if at hand, mostly saves the walk."""
+    if encoded and encoded.count(b"[") + encoded.count(b"{") <= MAX_NESTING:
+        return False
     level = [value]
     for _ in range(MAX_NESTING + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
@@ -87,10 +118,14 @@ def texts_in(value: Any) -> list[str]:
 
 
 def parse_json(data: bytes) -> Any:
-    """The value, or ABSENT. NaN is not JSON."""
+    """The value, or ABSENT if it is not JSON or is nested too deeply. NaN is not JSON.
+
+    Half a surrogate pair, which is left when JavaScript cuts an emoji in two, becomes U+FFFD.
+    """
+    if b"\\ud" in data or b"\\uD" in data:
+        data = _ESCAPE.sub(lambda escape: rb"\ufffd" if escape["half"] else escape[0], data)
     try:
         value = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8))
     except (ValueError, RecursionError):
         return ABSENT
-    brackets = data.count(b"[") + data.count(b"{")
-    return ABSENT if brackets > MAX_NESTING and nested_too_deeply(value) else value
+    return ABSENT if nested_too_deeply(value, data) else value
