@@ -1,4 +1,4 @@
-"""The one HTTP client: deadlines, retries, pacing and size caps."""
+"""The one HTTP client: deadlines, retries, pacing, size caps and trusted certificates."""
 
 import asyncio
 import os
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Self
 
+import certifi
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
@@ -20,48 +21,17 @@ from oloproof.files import MB
 from oloproof.model.errors import ConfigError, MissingEvidenceError
 from oloproof.secrets import excerpt
 
+USER_AGENT = "oloproof"
 MAX_WAIT_S = 120
 """The longest `Retry-After` that is honoured."""
-
-
-class Pacer:
-    """Spaces requests evenly, and holds all of them when the server asks one to wait."""
-
-    def __init__(self, per_second: float | None) -> None:
-        self._gap = 1 / per_second if per_second else 0.0
-        self._next_turn = 0.0
-        self._queue = asyncio.Lock()
-
-    async def take_turn(self) -> None:
-        if not self._gap and self._next_turn <= time.monotonic():
-            return
-        async with self._queue:
-            while (delay := self._next_turn - time.monotonic()) > 0:  # noqa: ASYNC110
-                await asyncio.sleep(delay)
-            self._next_turn = time.monotonic() + self._gap
-
-    def hold(self, seconds: float) -> bool:
-        """Returns whether this starts a wait, rather than joining one."""
-        now = time.monotonic()
-        starts = self._next_turn <= now + self._gap
-        self._next_turn = max(self._next_turn, now + seconds)
-        return starts
-
-
-def retry_after(headers: httpx.Headers) -> float | None:
-    """Seconds the server asked for, as a number or a date."""
-    with suppress(KeyError, ValueError):
-        return max(0.0, float(headers["retry-after-ms"]) / 1000)
-    with suppress(KeyError, ValueError):
-        return max(0.0, float(headers["retry-after"]))
-    with suppress(KeyError, ValueError):
-        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return None
-
+RATE_LIMIT_PATIENCE_S = 60
+"""How long a 429 without `Retry-After` is waited out. Most rate limits are by the minute."""
 
 _RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 529})
 _ASKED_TO_WAIT_FACTOR = 4
-"""A server that says when to come back is healthy, so it is given more tries."""
+"""Multiplies the retries when a server asks us to slow down, which shows that it is alive."""
+_MAX_PAUSE_S = 16
+_EXCERPT_BYTES = 65536
 
 
 @dataclass(slots=True)
@@ -70,6 +40,8 @@ class Reply:
     headers: httpx.Headers
     body: bytes
     latency_ms: float
+    """The time of all tries, without the pauses between them."""
+    retries: int = 0
 
     @property
     def content_type(self) -> str:
@@ -82,12 +54,14 @@ class Reply:
 
     def describe(self) -> str:
         """Status, content type and the start of the body, scrubbed."""
-        start = excerpt(self.body[:65536].decode(errors="replace")) or "empty body"
+        start = excerpt(self.body[:_EXCERPT_BYTES].decode(errors="replace")) or "empty body"
         return f"HTTP {self.status} ({excerpt(self.content_type, 60) or 'no type'}) {start}"
 
 
 class ConnectionFailedError(MissingEvidenceError):
     """The peer could not be reached, or did not speak HTTP to the end."""
+
+    latency_ms = 0.0
 
 
 def worth_retrying(reply: Reply) -> bool:
@@ -106,19 +80,21 @@ class Client:
         *,
         timeout_s: float = 60,
         retries: int = 2,
+        first_pause_s: float = 0.25,
         max_bytes: int = 32 * MB,
         per_second: float | None = None,
         retryable: Callable[[Reply], bool] = worth_retrying,
         notice: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """`peer` names the other side in messages: "system", "judge"."""
+        """`peer` names the other side in messages. The pause between tries doubles each time."""
         self._peer = peer
         self._timeout_s = timeout_s
         self._retries = retries
+        self._first_pause_s = first_pause_s
         self._max_bytes = max_bytes
         self._retryable = retryable
         self._notice = notice
-        self._pacer = Pacer(per_second)
+        self._pacer = _Pacer(per_second)
         self._transports: dict[tuple[str, bytes], AiohttpTransport] = {}
 
     async def __aenter__(self) -> Self:
@@ -128,36 +104,57 @@ class Client:
         for transport in self._transports.values():
             await transport.aclose()
 
-    async def send(self, request: httpx.Request, until: bytes | None = None) -> Reply:
+    async def send(
+        self, request: httpx.Request, until: bytes | None = None, repeatable: bool = True
+    ) -> Reply:
         """The last reply, whatever its status. Raises MissingEvidenceError if there is none.
 
-        A timeout is not retried: the server may still be doing the work.
+        A timeout is not retried, since the server may still be doing the work. A request that
+        is not `repeatable` is sent again only after a 429, which says that nothing was done.
         """
-        tries, spent_ms = 0, 0.0
+        retries, spent_ms, paused_s = 0, 0.0, 0.0
         while True:
-            tries += 1
             try:
                 reply = await self.send_once(request, until)
-            except ConnectionFailedError:
-                if tries > self._retries:
+            except MissingEvidenceError as error:
+                error.retries = retries
+                if not (isinstance(error, ConnectionFailedError) and repeatable):
                     raise
+                if retries >= self._retries:
+                    raise
+                spent_ms += error.latency_ms
+                pause: float | None = _backoff(self._first_pause_s, retries)
             else:
-                # A slow failure and its retry are one slow answer.
-                reply.latency_ms = spent_ms = spent_ms + reply.latency_ms
-                if not self._retryable(reply):
-                    return reply
-                if (wait := retry_after(reply.headers)) is not None:
-                    if wait > MAX_WAIT_S or tries > self._retries * _ASKED_TO_WAIT_FACTOR:
-                        return reply
-                    self._hold(reply, wait)
-                    continue
-                if tries > self._retries:
-                    return reply
-            await asyncio.sleep(min(8, 0.25 * 2 ** (tries - 1)) * random.uniform(0.75, 1.25))
+                spent_ms += reply.latency_ms
+                reply.latency_ms, reply.retries = spent_ms, retries
+                retry = self._retryable(reply) and (repeatable or reply.status == 429)
+                pause = self._pause_after(reply, paused_s) if retry else None
+            if pause is None:
+                return reply
+            await asyncio.sleep(pause)
+            retries, paused_s = retries + 1, paused_s + pause
+
+    def _pause_after(self, reply: Reply, paused_s: float) -> float | None:
+        """Seconds to wait before sending a refused request again, or None to give up."""
+        asked = _retry_after(reply.headers)
+        if asked is None and reply.status != 429:
+            may_retry = reply.retries < self._retries
+            return _backoff(self._first_pause_s, reply.retries) if may_retry else None
+        if reply.retries >= self._retries * _ASKED_TO_WAIT_FACTOR:
+            return None
+        if asked is None:
+            may_retry = paused_s < RATE_LIMIT_PATIENCE_S
+            return _backoff(2 * self._first_pause_s, reply.retries) if may_retry else None
+        if asked > MAX_WAIT_S:
+            return None
+        if self._pacer.hold(asked):
+            self._notice(f"The {self._peer} answered HTTP {reply.status}; waiting {asked:.3g} s.")
+        return asked
 
     async def send_once(self, request: httpx.Request, until: bytes | None = None) -> Reply:
-        """`until` ends the body early, for streams that stay open after their last event."""
+        """One try. `until` ends the body early, for streams that stay open after their end."""
         await self._pacer.take_turn()
+        request.headers.setdefault("user-agent", USER_AGENT)
         transport = self._transport_for(request.url)
         started = time.perf_counter()
         try:
@@ -175,28 +172,26 @@ class Client:
             name = type(error).__name__ if isinstance(error, httpx.HTTPError) else None
             summary = f"{self._peer} connection failed ({name or 'RemoteProtocolError'})"
             detail = excerpt(re.sub(r" ssl:<.*?>", "", str(error)))
-            raise ConnectionFailedError("TransientError", summary, detail) from None
+            failed = ConnectionFailedError("TransientError", summary, detail)
+            failed.latency_ms = (time.perf_counter() - started) * 1000
+            raise failed from None
         latency_ms = (time.perf_counter() - started) * 1000
         return Reply(response.status_code, response.headers, body, latency_ms)
 
     async def _read(self, response: httpx.Response, until: bytes | None) -> bytes:
         body = bytearray()
-        # httpx's layers of decoding are a tenth of a fast run, and most replies need none.
+        # Skip httpx's decoders when the body is not compressed: they are a tenth of a fast run.
         plain = "content-encoding" not in response.headers
         assert isinstance(response.stream, httpx.AsyncByteStream)
         async for chunk in response.stream if plain else response.aiter_bytes():
             body += chunk
             if len(body) > self._max_bytes:
-                start = Reply(response.status_code, response.headers, bytes(body[:65536]), 0)
+                start = Reply(response.status_code, response.headers, bytes(body), 0)
                 summary = f"{self._peer} reply is larger than {self._max_bytes:,} bytes"
                 raise MissingEvidenceError("ReplyError", summary, start.describe())
             if until and body[-64:].rstrip().endswith(until):
                 break
         return bytes(body)
-
-    def _hold(self, reply: Reply, wait: float) -> None:
-        if self._pacer.hold(wait):
-            self._notice(f"The {self._peer} answered HTTP {reply.status}; waiting {wait:.3g} s.")
 
     def _transport_for(self, url: httpx.URL) -> AiohttpTransport:
         origin = url.scheme, url.netloc
@@ -205,14 +200,53 @@ class Client:
         return self._transports[origin]
 
 
+def _backoff(first_pause_s: float, retries: int) -> float:
+    return min(_MAX_PAUSE_S, first_pause_s * 2.0**retries) * random.uniform(0.75, 1.25)
+
+
+def _retry_after(headers: httpx.Headers) -> float | None:
+    """Seconds the server asked for, as a number or a date."""
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
+
+
+class _Pacer:
+    """Spaces requests evenly, and holds all of them when the server asks one to wait."""
+
+    def __init__(self, per_second: float | None) -> None:
+        self._gap = 1 / per_second if per_second else 0.0
+        self._next_turn = 0.0
+        self._queue = asyncio.Lock()
+
+    async def take_turn(self) -> None:
+        if not self._gap and self._next_turn <= time.monotonic():
+            return
+        async with self._queue:
+            while (delay := self._next_turn - time.monotonic()) > 0:  # noqa: ASYNC110
+                await asyncio.sleep(delay)
+            self._next_turn = time.monotonic() + self._gap
+
+    def hold(self, seconds: float) -> bool:
+        """Delay every request. Returns whether this starts a wait, rather than joining one."""
+        now = time.monotonic()
+        starts = self._next_turn <= now + self._gap
+        self._next_turn = max(self._next_turn, now + seconds)
+        return starts
+
+
 def _open_transport(url: httpx.URL) -> AiohttpTransport:
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if proxy and urllib.request.proxy_bypass(url.netloc.decode()):
         proxy = None
     try:
-        return AiohttpTransport(
-            # Loading the CA bundle takes tens of milliseconds that plain HTTP need not pay.
+        transport = AiohttpTransport(
+            # Plain HTTP skips loading the certificates, which takes tens of milliseconds.
             verify=_trust() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             proxy=httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}") if proxy else None,
             limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
@@ -222,10 +256,21 @@ def _open_transport(url: httpx.URL) -> AiohttpTransport:
             f"The environment's proxy or CA setting cannot be used ({excerpt(str(error))}). "
             "Check HTTPS_PROXY, HTTP_PROXY, SSL_CERT_FILE and REQUESTS_CA_BUNDLE."
         ) from None
+    # aiohttp would silently repeat a GET, PUT or DELETE whose connection drops.
+    transport.client = transport.get_client()
+    transport.client._retry_connection = False
+    return transport
+
+
+def ca_bundles() -> list[str]:
+    """The files of trusted certificates: the public roots, then those the environment names."""
+    named = (os.environ.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))
+    return list(dict.fromkeys([certifi.where(), *filter(None, named)]))
 
 
 def _trust() -> ssl.SSLContext:
-    context = httpx.create_ssl_context()
-    if bundle := os.environ.get("REQUESTS_CA_BUNDLE"):
+    public_roots, *others = ca_bundles()
+    context = ssl.create_default_context(cafile=public_roots, capath=os.getenv("SSL_CERT_DIR"))
+    for bundle in others:
         context.load_verify_locations(bundle)
     return context
