@@ -102,7 +102,7 @@ def same_policy(one: Policy, other: Policy) -> bool:
 
 
 def _remembered_options(before: Run, now: Run) -> GateOptions:
-    """The run's own options, without an acceptance or override that was given for something else."""
+    """The run's own options, less an acceptance or override that was given for something else."""
 
     def subject(run: Run) -> object:
         changes = run.alignment.changes if run.alignment else None
@@ -291,7 +291,7 @@ def unfit_as_baseline(run: Run) -> str | None:
         return f"calling was given up ({run.outage.rstrip('.')})"
     if run.lost_shards:
         return f"{len(run.lost_shards)} of its {run.shard_count} shards are missing"
-    allowed = {rule.metric: rule.max_missing_fraction for rule in run.policy.rules}
+    allowed = {r.metric: r.max_missing_fraction for r in run.policy.rules if compares(r)}
     for metric in run.metrics:
         cases = [record for record in run.cases if metric.source not in record.excluded]
         missing = sum(not _has_value(record, metric) for record in cases)
