@@ -1,12 +1,15 @@
 """Make users' and models' text stay text, wherever it is shown."""
 
 import re
+from collections.abc import Callable
 
 _CONTROL = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
 # CI runners obey `::name::` at the start of a line, and `##[name]` or `##vso[` anywhere in it.
 _LOG_COMMAND = re.compile(r"^\s*:(?=:)|##(?=(?:vso|teamcity)?\[)")
+_MARK = "\0"
+"""Stands on both sides of a quoted text. `plain` leaves none inside it."""
 
 
 def shorten(text: str, limit: int) -> str:
@@ -21,6 +24,16 @@ def plain(text: str) -> str:
 
 def plain_lines(text: str) -> str:
     return "\n".join(map(plain, text.split("\n")))
+
+
+def quote(text: str) -> str:
+    """Mark a user's text within a sentence, so that each medium can make it inert its own way."""
+    return _MARK + plain(shorten(text, 300)) + _MARK
+
+
+def unquote(sentence: str, quoted: Callable[[str], str] = str, mark: str = _MARK) -> str:
+    """The sentence, with `quoted` applied to each text that `quote` marked."""
+    return "".join(quoted(part) if n % 2 else part for n, part in enumerate(sentence.split(mark)))
 
 
 def code(text: str, limit: int = 200) -> str:

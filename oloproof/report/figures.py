@@ -11,24 +11,31 @@ from oloproof.model.run import LATENCY, Metric
 from oloproof.report.escape import plain
 
 
+def is_share(metric: Metric) -> bool:
+    """Whether the metric is a share of cases, which reads as a percentage."""
+    return metric.kind not in ("score", "quantile")
+
+
 class Figures:
-    """Formats one metric's values. A rate is a percentage, and its change is in points."""
+    """Formats one metric's values. A share is a percentage, and its change is in points."""
 
     def __init__(self, metric: Metric, minus: str = "-") -> None:
         self._metric, self._minus = metric, minus
-        self._is_rate = metric.kind == "rate"
-        self._scale = 100 if self._is_rate else 1
-        self.unit = "%" if self._is_rate else " ms" if metric.source == LATENCY else ""
-        self.change_unit = " points" if self._is_rate else self.unit
+        self._is_share = is_share(metric)
+        self._scale = 100 if self._is_share else 1
+        self.unit = "%" if self._is_share else " ms" if metric.source == LATENCY else ""
+        self.change_unit = " points" if self._is_share else self.unit
 
     def estimate(self, bounds: Bounds) -> str:
         if bounds.estimate is None:
             return ""
         unit = self.change_unit if isinstance(bounds, Difference) else self.unit
-        return self._number(bounds.estimate, bounds, round) + unit
+        return self._number(bounds.estimate, bounds, round) + ("%" if _relative(bounds) else unit)
 
-    def interval(self, bounds: Bounds, with_unit: bool = True) -> str:
-        unit = "%" if with_unit and self._is_rate and not isinstance(bounds, Difference) else ""
+    def interval(self, bounds: Bounds) -> str:
+        """The bounds, rounded outward."""
+        in_percent = _relative(bounds) if isinstance(bounds, Difference) else self._is_share
+        unit = "%" if in_percent else ""
         lower = self._number(bounds.lower, bounds, lambda x: math.floor(x + 1e-7))
         upper = self._number(bounds.upper, bounds, lambda x: math.ceil(x - 1e-7))
         return f"[{lower}{unit}, {upper}{unit}]"
@@ -45,18 +52,23 @@ class Figures:
         sign = "+" if isinstance(bounds, Difference) else ""
         if math.isinf(value):
             return f"{sign}∞" if value > 0 else f"{self._minus}∞"
-        places = self._places(bounds)
-        rounded = to_whole(value * self._scale * 10**places) / 10**places
+        scale, places = (100, 1) if _relative(bounds) else (self._scale, self._places(bounds))
+        rounded = to_whole(value * scale * 10**places) / 10**places
         return f"{rounded:{sign}.{places}f}".replace("-", self._minus)
 
     def _places(self, bounds: Bounds) -> int:
-        if self._is_rate:
+        """Decimal places: one for a percentage, and else three significant digits."""
+        if self._is_share:
             return 1
         ends = (bounds.estimate or 0, bounds.lower, bounds.upper)
         size = max(abs(end) for end in ends if math.isfinite(end))
         if self._metric.kind == "score":
             size = (self._metric.high - self._metric.low) / 2
         return min(12, max(0, 2 - math.floor(math.log10(size)))) if size else 0
+
+
+def _relative(bounds: Bounds) -> bool:
+    return isinstance(bounds, Difference) and bounds.relative
 
 
 def tally(bounds: Estimate | Difference) -> str:
@@ -73,11 +85,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def listing(items: Sequence[str], limit: int = 10, total: int | None = None) -> str:
+    """The first few items, and how many of the `total` are left out."""
+    rest = (len(items) if total is None else total) - len(items[:limit])
+    return ", ".join(items[:limit]) + (f" and {rest:,} more" if rest else "")
+
+
 _COLOURS = {"PASS": 32, "FAIL": 31, "INSUFFICIENT_EVIDENCE": 33, "MANUAL_REVIEW": 35}
 
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], colour: bool = False) -> str:
-    """Not `rich.table`, whose layout takes half a millisecond a row."""
+    """A table with borders. `rich.table` would take half a millisecond a row."""
     lines = [[plain(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)]
 

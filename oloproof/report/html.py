@@ -1,6 +1,5 @@
 """The offline report, and the case views and templates that it shares with the workbench."""
 
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +10,9 @@ from oloproof.model.case import CaseRecord
 from oloproof.model.result import CaseMove, Result
 from oloproof.model.run import Egress, Run
 from oloproof.model.values import ABSENT, as_json, as_text, parse_json
+from oloproof.report.escape import unquote
 from oloproof.report.figures import counted
-from oloproof.report.view import QUOTE, summarise
+from oloproof.report.view import movement, summarise, telling_attempt, unlisted_failures
 
 Fields = list[tuple[str, str]]
 Slots = dict[str, Fields]
@@ -34,19 +34,15 @@ class CaseView(NamedTuple):
 
 
 def case_view(
-    record: CaseRecord, run: Run, limit: int = MAX_TEXT, criteria: tuple[str, ...] = ()
+    record: CaseRecord,
+    run: Run,
+    limit: int = MAX_TEXT,
+    criteria: tuple[str, ...] = (),
+    usual: bool = False,
 ) -> CaseView:
+    """`criteria` and `usual` choose the replicate, as in `telling_attempt`."""
     slots = content_slots(record, run, limit) | note_slots(record, limit)
-    wrong = (
-        number
-        for number, attempt in enumerate(record.attempts)
-        if any(
-            verdict.outcome == "failed" and (name in criteria or not criteria)
-            for name, verdict in attempt.verdicts.items()
-        )
-    )
-    erred = (n for n, attempt in enumerate(record.attempts) if attempt.execution.failure)
-    return CaseView(record, slots, run.withheld, next(wrong, next(erred, 0)))
+    return CaseView(record, slots, run.withheld, telling_attempt(record, criteria, usual))
 
 
 def content_slots(record: CaseRecord, run: Run, limit: int = MAX_TEXT) -> Slots:
@@ -112,6 +108,7 @@ class Listed(NamedTuple):
     criteria: tuple[str, ...]
     after: CaseView
     before: CaseView | None
+    movement: str = ""
 
 
 def environment(*folders: Path) -> Environment:
@@ -124,8 +121,8 @@ def environment(*folders: Path) -> Environment:
         auto_reload=False,
     )
     templates.filters |= {
-        "prose": _prose,
-        "ticked": lambda message: _prose(message, "`"),
+        "prose": lambda sentence: Markup(unquote(str(escape(sentence)), _code)),
+        "ticked": lambda message: Markup(unquote(str(escape(message)), _code, mark="`")),
         "counted": counted,
         "number": "{:,}".format,
         "moment": lambda stamp: stamp[:16].replace("T", " ") + " UTC",
@@ -135,40 +132,23 @@ def environment(*folders: Path) -> Environment:
 
 def report_html(result: Result) -> str:
     """One file with no script, no outside asset and no media. It shows all that `result` holds."""
-    run, baseline = result.run, result.baseline
+    run, baseline, summary = result.run, result.baseline, summarise(result)
 
     def listed(move: CaseMove) -> Listed:
         before = None
         if baseline and move.before:
-            before = case_view(move.before, baseline, MAX_REPORTED_TEXT, move.criteria)
+            before = case_view(move.before, baseline, MAX_REPORTED_TEXT, move.criteria, usual=True)
         after = case_view(move.after, run, MAX_REPORTED_TEXT, move.criteria)
-        return Listed(move.criteria, after, before)
+        return Listed(move.criteria, after, before, movement(move))
 
-    groups = [
-        (title, len(moves), [listed(move) for move in moves[:MAX_LISTED]])
-        for title, moves in _groups(result)
-        if moves
-    ]
+    groups = []
+    for found in summary.lists.values():
+        moves = unlisted_failures(summary) if found.name == "failed" else found.cases
+        if moves:
+            groups.append((found, len(moves), [listed(move) for move in moves[:MAX_LISTED]]))
     page = environment().get_template("report.html")
-    return page.render(run=run, baseline=baseline, summary=summarise(result), groups=groups)
+    return page.render(run=run, baseline=baseline, summary=summary, groups=groups)
 
 
-def _groups(result: Result) -> Iterator[tuple[str, Sequence[CaseMove]]]:
-    """Each case is in one group, unless it broke on one criterion and was fixed on another."""
-    moved = {move.after.id for move in (*result.broke, *result.fixed, *result.flaky)}
-    rest: dict[str, list[CaseMove]] = {"failed": [], "missing": [], "passed": []}
-    for record in result.run.cases:
-        if record.id not in moved and (record.attempts or result.run.status != "stopped_early"):
-            rest[record.state].append(CaseMove((), record))
-    yield "Broke", result.broke
-    yield "Failed", rest["failed"]
-    yield "Flaky", result.flaky
-    yield "Missing", rest["missing"]
-    yield "Fixed", result.fixed
-    yield "Passed", rest["passed"]
-
-
-def _prose(sentence: str, quote: str = QUOTE) -> Markup:
-    parts = enumerate(sentence.split(quote))
-    code = Markup("<code>{}</code>")
-    return Markup().join(code.format(part) if n % 2 else escape(part) for n, part in parts)
+def _code(text: str) -> str:
+    return f"<code>{text}</code>"

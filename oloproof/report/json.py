@@ -2,12 +2,13 @@
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from oloproof import features
-from oloproof.model.result import Decision, Measures, Result
+from oloproof.model.result import CaseMove, Decision, Measures, Result
 from oloproof.model.run import Run
 
 SCHEMA = "oloproof.result/v1"
@@ -27,13 +28,18 @@ def result_json(result: Result) -> str:
             "exit_code": result.exit_code,
             **_measures(result),
             "decisions": [_decision(decision) for decision in result.decisions],
+            "policy_files": run.policy.files,
             "undecided": [rule.id for rule in result.undecided],
             "slices": {name: _measures(part) for name, part in result.slices.items()},
             "changes": [_fields(change) for change in result.changes],
-            "broke": [move.after.id for move in result.broke],
-            "fixed": [move.after.id for move in result.fixed],
-            "flaky": [move.after.id for move in result.flaky],
+            "broke": _ids(result.broke),
+            "unconfirmed": _ids(result.unconfirmed),
+            "worsened": {metric: _ids(moves) for metric, moves in result.worsened.items()},
+            "fixed": _ids(result.fixed),
+            "flaky": _ids(result.flaky),
             "missing": {c: [r.id for r in found] for c, found in result.missing_causes.items()},
+            "copies": result.copies,
+            "calls": _fields(result.calls),
             "cache": _fields(run.cache),
             **features.hook("judges_json")(result),
         }
@@ -45,14 +51,18 @@ def error_json(message: str, exit_code: int) -> str:
 
 
 def undecided_json(run: Run, exit_code: int) -> str:
-    """For a shard."""
+    """The document of a shard, which decides nothing."""
     gate = "BLOCK" if exit_code else "UNDECIDED"
     return dumps({"schema": SCHEMA, "run_id": run.id, "gate": gate, "exit_code": exit_code})
 
 
 def dumps(document: Any) -> str:
-    """ASCII only, and with nothing that a job log would take for a command."""
+    """JSON in ASCII, with nothing that a job log would take for a command."""
     return json.dumps(document, indent=2, allow_nan=False).replace("##", r"#\u0023")
+
+
+def _ids(moves: Sequence[CaseMove]) -> list[str]:
+    return [move.after.id for move in moves]
 
 
 def _fields(record: msgspec.Struct) -> dict[str, Any]:

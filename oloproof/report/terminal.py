@@ -1,48 +1,52 @@
 """Results and plans as a terminal shows them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from oloproof import features
-from oloproof.model.result import Decision, Measures, Plan, Result
-from oloproof.model.run import Change, Run
+from oloproof.model.result import Decision, Plan, Result
+from oloproof.model.run import Run
 from oloproof.report import wording
-from oloproof.report.escape import plain
-from oloproof.report.figures import Figures, counted, tally, text_table
-from oloproof.report.wording import interval_title
+from oloproof.report.advice import outlook_sentence
+from oloproof.report.escape import plain, unquote
+from oloproof.report.figures import Figures, counted, listing, text_table
+from oloproof.report.view import Row, Summary, movement, summarise
 
 _LISTED = 10
-_ACCEPT = "A person must review this. If it is meant, run again with --accept."
-_GET_BASELINE = "Record a baseline with `oloproof run --out FILE`, and pass it with --baseline."
 
 
 def run_text(result: Result, colour: bool = False, with_steps: bool = True) -> str:
-    """For `run` and `gate`. The next steps are worded for the CLI."""
-    run = result.run
+    """What `run` and `gate` print. The next steps are worded for the command line."""
+    run, summary = result.run, summarise(result)
     decided = "UNDECIDED" if result.gate == "UNDECIDED" else "DECIDED"
-    lines = [plain(f"Run {run.id} [{decided}/{run.status.upper()}]"), _gate_line(result)]
-    if result.decisions:
-        rows = [(d.rule.id, d.rule.metric, d.state, d.reason) for d in result.decisions]
-        lines.append(text_table(("Rule", "Metric", "State", "Reason"), rows, colour))
-    lines.append(_metrics_table(result))
+    lines = [plain(f"Run {run.id} [{decided}/{run.status.upper()}]"), _gate_line(summary)]
+    if summary.rulings:
+        rules = [(r.rule, r.metric, r.state, r.reason) for r in summary.rulings]
+        lines.append(text_table(("Rule", "Metric", "State", "Reason"), rules, colour))
+    levels = [
+        (_name(row), _ascii(row.level.estimate), _ascii(row.level.interval), row.level.tally)
+        for row in _rows(summary)
+    ]
+    lines.append(text_table(("Metric", "Estimate", summary.interval_title, "Cases"), levels))
     if result.baseline:
-        lines += [plain(f"Change from {_identity(result.baseline)}"), *_differences(result)]
+        lines += [plain(f"Change from {_identity(result.baseline)}"), *_differences(summary)]
     lines.append(cache_line(run))
-    if (reusable := run.cache.reusable) and not result.missing_causes:
+    if (reusable := run.cache.reusable) and not summary.missing:
         lines.append(f"{counted(reusable, 'stored output')} could have served, with --reuse.")
-    return "\n".join([*lines, *_remarks(result, with_steps)])
+    return "\n".join([*lines, *remarks(summary, with_steps)])
 
 
 def comparison_text(result: Result) -> str:
+    """What `compare` prints."""
     assert result.baseline
+    summary = summarise(result)
     lines = [plain(f"Candidate {_identity(result.run)}, baseline {_identity(result.baseline)}")]
-    lines += _differences(result)
-    if result.decisions:
+    lines += _differences(summary)
+    if summary.rulings:
         lines.append("Decisions")
         lines += [
-            plain("  ".join(["", d.rule.id, d.rule.metric or "-", d.rule.kind, d.state, d.reason]))
-            for d in result.decisions
+            plain("  ".join(["", r.rule, r.metric or "-", r.kind, r.state, r.reason]))
+            for r in summary.rulings
         ]
-    return "\n".join([*lines, _gate_line(result), *_remarks(result)])
+    return "\n".join([*lines, _gate_line(summary), *remarks(summary)])
 
 
 def cache_line(run: Run) -> str:
@@ -53,71 +57,68 @@ def cache_line(run: Run) -> str:
     )
 
 
-def change_text(change: Change) -> str:
-    detail = f" ({change.detail})" if change.detail else ""
-    return f"{change.subject} {change.id} {change.action}{detail}"
-
-
 def _identity(run: Run) -> str:
     return f"{run.id} ({run.system.version})"
 
 
-def _gate_line(result: Result) -> str:
-    if result.gate == "UNDECIDED":
-        return f"Gate: nothing was decided, because {wording.cause(result, str)} (exit 0)"
-    return f"Gate: {result.gate} (exit {result.exit_code})"
+def _gate_line(summary: Summary) -> str:
+    if summary.gate == "UNDECIDED":
+        return f"Gate: nothing was decided, because {summary.cause} (exit 0)"
+    return f"Gate: {summary.gate} (exit {summary.exit_code})"
 
 
-def _scopes(result: Result) -> list[tuple[str, Measures]]:
-    return [("", result), *((f" [{name}]", part) for name, part in result.slices.items())]
+def _rows(summary: Summary) -> list[Row]:
+    """The whole suite, the slices that a rule names, and then the other slices."""
+    ruled = {(row.metric, row.scope) for row in summary.rows}
+    rows = [*summary.rows, *(r for r in summary.slices if (r.metric, r.scope) not in ruled)]
+    return sorted((row for row in rows if row.level.tally), key=lambda row: bool(row.scope))
 
 
-def _metrics_table(result: Result) -> str:
-    rows = []
-    for suffix, measures in _scopes(result):
-        for metric in result.run.metrics:
-            figures, bounds = Figures(metric), measures.metrics[metric.id]
-            badge = "" if suffix else features.hook("judge_badge")(result, metric.id)
-            name = metric.id + (f" ({badge})" if badge else suffix)
-            rows.append((name, figures.estimate(bounds), figures.interval(bounds), tally(bounds)))
-    return text_table(("Metric", "Estimate", interval_title(result), "Cases"), rows)
+def _name(row: Row, with_badge: bool = True) -> str:
+    scope = f" [{row.scope}]" if row.scope else ""
+    return row.metric + scope + (f" ({row.badge})" if row.badge and with_badge else "")
 
 
-def _differences(result: Result) -> list[str]:
+def _ascii(figure: str) -> str:
+    return figure.replace("−", "-")
+
+
+def _differences(summary: Summary) -> Iterator[str]:
+    for row in _rows(summary):
+        if row.change and row.change.interval:
+            moved = _ascii(f"{row.change.estimate or 'no pairs'} {row.change.interval}")
+            yield plain(f"{_name(row, with_badge=False)}: {moved} · {row.change.tally}")
+        elif row.change and not row.scope:
+            yield plain(f"{row.metric}: {row.change.tally}")
+
+
+def remarks(summary: Summary, with_steps: bool = True) -> list[str]:
+    """The lines under the figures: cases, changes to the suite, notes and next steps."""
     lines = []
-    for suffix, measures in _scopes(result):
-        for metric in result.run.metrics:
-            if change := measures.differences.get(metric.id):
-                figures = Figures(metric)
-                moved = f"{figures.estimate(change) or 'no pairs'} {figures.interval(change)}"
-                lines.append(plain(f"{metric.id}{suffix}: {moved} · {tally(change)}"))
-            elif not suffix:
-                timed = metric.id in measures.baseline_metrics
-                why = "timed in different jobs" if timed else "graded differently"
-                lines.append(plain(f"{metric.id}: not compared; the two sides were {why}"))
-    return lines
-
-
-def _listing(items: list[str]) -> str:
-    more = f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
-    return ", ".join(items[:_LISTED]) + more
-
-
-def _remarks(result: Result, with_steps: bool = True) -> list[str]:
-    lines = []
-    for title, moves in (("Broke", result.broke), ("Fixed", result.fixed), ("Flaky", result.flaky)):
-        if moves:
-            lines.append(f"{title}: {_listing([move.after.id for move in moves])}")
-    for cause, records in list(result.missing_causes.items())[:_LISTED]:
-        failure = records[0].first_failure()
-        example = f" (case {records[0].id}: {failure.detail})" if failure and failure.detail else ""
-        lines.append(f"Missing: {counted(len(records), 'case')}, {cause}{example}")
-    for weakens, title in ((True, "Weakened"), (False, "Suite changes")):
-        if changes := [change_text(c) for c in result.changes if c.weakens == weakens]:
-            lines.append(f"{title}: {_listing(changes)}")
-    lines += [*wording.run_notes(result, str), *features.hook("judge_notes")(result, str)]
-    steps = wording.next_steps(result, str, _ACCEPT, _GET_BASELINE) if with_steps else []
-    return [plain(line) for line in [*lines, *(f"Next: {step}" for step in steps)]]
+    if left_out := summary.slice_rows - len(summary.slices):
+        lines.append(f"Left out: the best {counted(left_out, 'slice row')}. --json has them all.")
+    for name, found in summary.lists.items():
+        if found.count and name not in ("passed", "failed", "missing"):
+            moves = [(move.after.id, movement(move)) for move in found.cases[:_LISTED]]
+            cases = [f"{case_id} ({moved})" if moved else case_id for case_id, moved in moves]
+            label = found.label[0].upper() + found.label[1:]
+            lines.append(f"{label}: {listing(cases, total=found.count)}")
+    for cause in summary.missing[:_LISTED]:
+        example = f" (case {cause.ids[0]}: {cause.detail})" if cause.detail else ""
+        lines.append(f"Missing: {counted(cause.count, 'case')}, {cause.cause}{example}")
+    weakening = summary.weakening_count
+    for title, changes, total in [
+        ("Weakened", summary.changes[:weakening], weakening),
+        ("Suite changes", summary.changes[weakening:], summary.change_count - weakening),
+    ]:
+        if total:
+            lines.append(
+                f"{title}: {listing(list(map(wording.change_text, changes)), total=total)}"
+            )
+    lines += [*summary.notes, *summary.provenance]
+    if with_steps:
+        lines += [f"Next: {step}" for step in summary.steps]
+    return [plain(unquote(line)) for line in lines]
 
 
 def plan_text(plans: Sequence[Plan], result: Result) -> str:
@@ -125,7 +126,7 @@ def plan_text(plans: Sequence[Plan], result: Result) -> str:
 
 
 def unpassable_text(decision: Decision) -> str:
-    """`decision` is the best that the rule can get."""
+    """Warn of a rule that cannot pass. `decision` is the best that it can get."""
     rule, outlook = decision.rule, decision.outlook
     who = "an unchanged" if rule.margin or rule.kind == "superiority" else "even a perfect"
     if rule.kind == "superiority":
@@ -146,7 +147,7 @@ def _plan_lines(plan: Plan, result: Result) -> list[str]:
     open_question = decision.state == "INSUFFICIENT_EVIDENCE"
     ahead = "More cases will not help." if open_question else "Settled."
     found = f"{rule.id}: {decision.state}, {wording.finding(decision, result)}."
-    lines = [plain(f"{found} {wording.outlook_sentence(decision) or ahead}")]
+    lines = [plain(unquote(f"{found} {outlook_sentence(decision) or ahead}"))]
     if plan.projections:
         figures = Figures(wording.metric_of(result, rule.metric))
         rows = [(f"{p.cases:,}", figures.interval(p.bounds), p.state) for p in plan.projections]

@@ -1,223 +1,307 @@
-"""The one view of a `Result`, which every renderer only lays out."""
+"""The one view of a `Result`, which every report and page only lays out."""
 
-import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from oloproof import features
 from oloproof.gate.rule_kinds import compares
-from oloproof.model.policy import Rule
-from oloproof.model.result import Bounds, Decision, Measures, Result
-from oloproof.model.run import Change, Metric
+from oloproof.model.case import CaseRecord
+from oloproof.model.result import CaseMove, Decision, Difference, Estimate, Measures, Result
+from oloproof.model.run import LATENCY, Change, Metric
 from oloproof.model.values import Record
 from oloproof.report import wording
-from oloproof.report.escape import plain, shorten
-from oloproof.report.figures import Figures, tally
-from oloproof.report.wording import interval_title
-
-Limit = tuple[float, bool]
-"""A value, and whether the bad side is above it."""
-
-
-class Plot(Record, frozen=True):
-    lower: float
-    estimate: float
-    upper: float
-    ticks: list[tuple[float, str]]
-    zero: float | None
-    limits: list[Limit]
-
-
-def limits_of(rule: Rule) -> list[Limit]:
-    if rule.kind == "equivalence":
-        return [(-(rule.margin or 0), False), (rule.margin or 0, True)]
-    if rule.kind in ("superiority", "non_inferiority"):
-        margin = rule.margin or 0
-        return [(margin if rule.lower_is_better else -margin, rule.lower_is_better)]
-    sides = (rule.min, False), (rule.max, True)
-    return [(value, bad_above) for value, bad_above in sides if value is not None]
-
-
-class Scale:
-    """An axis with round ticks that covers `values`."""
-
-    def __init__(self, metric: Metric, values: Iterable[float], of_changes: bool) -> None:
-        self._is_rate, self._of_changes = metric.kind == "rate", of_changes
-        finite = [value for value in values if math.isfinite(value)] or [0]
-        low, high = min(finite), max(finite)
-        if of_changes:
-            high = max(high, -low)
-            low = -high
-        rough = (high - low or abs(high) or 1) / 4
-        power = 10 ** math.floor(math.log10(rough))
-        step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= rough)
-        first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
-        if first == last:
-            first, last = first - 1, last + 1
-        self._ticks = [number * step for number in range(first, last + 1)]
-
-    def plot(self, bounds: Bounds, limits: Iterable[Limit]) -> Plot | None:
-        if bounds.estimate is None:
-            return None
-        return Plot(
-            lower=self._place(bounds.lower),
-            estimate=self._place(bounds.estimate),
-            upper=self._place(bounds.upper),
-            ticks=[(self._place(tick), self._label(tick)) for tick in self._ticks],
-            zero=self._place(0) if self._of_changes else None,
-            limits=[(self._place(value), bad_above) for value, bad_above in limits],
-        )
-
-    def _place(self, value: float) -> float:
-        low, high = self._ticks[0], self._ticks[-1]
-        return round(100 * min(max((value - low) / (high - low), 0), 1), 2)
-
-    def _label(self, value: float) -> str:
-        sign = "+" if self._of_changes and value else ""
-        unit = "%" if self._is_rate and not self._of_changes else ""
-        return f"{value * (100 if self._is_rate else 1):{sign}.8g}{unit}".replace("-", "−")
-
+from oloproof.report.advice import Remedies, next_steps
+from oloproof.report.escape import quote
+from oloproof.report.figures import Figures, is_share, tally
+from oloproof.report.plot import Plot, Scale, limits_of
 
 MAX_ROWS = 100
-QUOTE = "\0"
-"""Stands on both sides of a user's text within a sentence. `plain` leaves none inside it."""
 
-_SEVERITY = ("FAIL", "MANUAL_REVIEW", "INSUFFICIENT_EVIDENCE", "PASS")
+Place = tuple[Metric, str]
+"""A metric and the name of a slice, which is empty for the whole suite."""
 
 
 class Ruling(Record, frozen=True):
+    """One rule's decision, in words."""
+
     rule: str
+    metric: str
+    kind: str
     state: str
     reason: str
+    blocks: bool
     finding: str
     aside: str
+    """Why a rule that did not pass does not block."""
+    tally: str
+
+
+class Figure(Record, frozen=True):
+    """An interval, with the rulings that rest on it, gravest first."""
+
+    estimate: str
+    """Empty when nothing was observed."""
+    interval: str
+    tally: str
+    plot: Plot | None = None
+    state: str = ""
+    rulings: list[Ruling] = []
 
 
 class Row(Record, frozen=True):
+    """A metric over the whole suite or a slice. With no baseline, it has only a `level`."""
+
     metric: str
-    scope: str
-    badge: str
-    estimate: str
-    interval: str
-    tally: str
-    levels: str
-    """For a change: the level before and after."""
-    plot: Plot | None
-    state: str
-    rulings: list[Ruling]
+    level: Figure
+    before: Figure | None = None
+    change: Figure | None = None
+    scope: str = ""
+    badge: str = ""
+    is_share: bool = True
+    """The rows of shares are drawn on one axis."""
+
+
+class CaseList(Record, frozen=True):
+    name: str
+    """broke, worsened/METRIC, unconfirmed, failed, missing, flaky, fixed or passed."""
+    label: str
+    """A word or two, for a heading or a tile."""
+    count: int
+    cases: Sequence[CaseMove]
 
 
 class Cause(Record, frozen=True):
+    """Why some cases are missing, with the first few of them and the first one's error."""
+
     cause: str
     count: int
     ids: list[str]
+    detail: str
 
 
 class Summary(Record, frozen=True):
+    """In its sentences, users' text is marked by `escape.quote`."""
+
     gate: str
     exit_code: int
     cause: str
     notes: list[str]
+    provenance: list[str]
     steps: list[str]
+    compared: bool
     interval_title: str
-    states: dict[str, int]
-    moves: dict[str, int]
-    levels: list[Row]
-    differences: list[Row]
+    rulings: list[Ruling]
+    rows: list[Row]
     slices: list[Row]
+    """Worst first."""
     slice_rows: int
+    lists: dict[str, CaseList]
+    """A case may be in several: one that failed a replicate and erred on another is in both."""
     changes: list[Change]
+    """Those that weaken the measure come first."""
     change_count: int
+    weakening_count: int
     missing: list[Cause]
 
+    def without_cases(self) -> "Summary":
+        """A small copy to store. Its lists keep their counts."""
+        lists = {name: replace(found, cases=()) for name, found in self.lists.items()}
+        return replace(self, lists=lists)
 
-def quote(text: str) -> str:
-    return QUOTE + plain(shorten(text, 300)) + QUOTE
 
-
-def summarise(result: Result) -> Summary:
-    run, compared = result.run, result.baseline is not None
-    ruled = {(d.rule.metric, _scope(d)): None for d in result.decisions}
+def summarise(result: Result, remedies: Remedies | None = None, limit: int = MAX_ROWS) -> Summary:
+    """`limit` bounds the slice rows, changes and causes. The case lists are whole."""
+    ruled = dict.fromkeys((d.rule.metric, wording.scope_of(d.rule)) for d in result.decisions)
     places = [
         (metric, scope)
-        for metric in run.metrics
+        for metric in result.run.metrics
         for scope in ["", *(scope for name, scope in ruled if name == metric.id and scope)]
     ]
-    sliced = [(metric, scope) for metric in run.metrics for scope in result.slices]
-    accept = f"A person must review this. If it is meant, run again with {quote('--accept')}."
-    get_baseline = f"Record a baseline with {quote('oloproof run --out FILE')}, and compare."
-    drawn = (r for r in run.cases if r.attempts or run.status != "stopped_early")
+    sliced = [(metric, scope) for scope in result.slices for metric in result.run.metrics]
+    sliced.sort(key=lambda place: _merit(result, place))
+    levels = {bounds.confidence for bounds in result.metrics.values()}
     return Summary(
         gate=result.gate,
         exit_code=result.exit_code,
-        cause=wording.cause(result, quote),
-        notes=[*wording.run_notes(result, quote), *features.hook("judge_notes")(result, quote)],
-        steps=wording.next_steps(result, quote, accept, get_baseline),
-        interval_title=interval_title(result),
-        states=dict(Counter(record.state for record in drawn)),
-        moves={"broke": len(result.broke), "fixed": len(result.fixed), "flaky": len(result.flaky)},
-        levels=_rows(result, places, of_changes=False),
-        differences=_rows(result, places, of_changes=True) if compared else [],
-        slices=_rows(result, sliced[:MAX_ROWS], of_changes=compared),
+        cause=wording.cause(result),
+        notes=wording.notes(result),
+        provenance=wording.provenance(result),
+        steps=next_steps(result, remedies or Remedies()),
+        compared=result.baseline is not None,
+        interval_title=f"{levels.pop() * 100:g}% interval" if len(levels) == 1 else "Interval",
+        rulings=[_ruling(decision, result) for decision in result.decisions],
+        rows=_rows(result, places),
+        slices=_rows(result, sliced[:limit]),
         slice_rows=len(sliced),
-        changes=sorted(result.changes, key=lambda change: not change.weakens)[:MAX_ROWS],
+        lists={found.name: found for found in _case_lists(result)},
+        changes=sorted(result.changes, key=lambda change: not change.weakens)[:limit],
         change_count=len(result.changes),
-        missing=[
-            Cause(cause, len(records), [record.id for record in records[:3]])
-            for cause, records in list(result.missing_causes.items())[:MAX_ROWS]
-        ],
+        weakening_count=sum(change.weakens for change in result.changes),
+        missing=[_cause(*found) for found in list(result.missing_causes.items())[:limit]],
     )
 
 
-def _scope(decision: Decision) -> str:
-    return "=".join(decision.rule.scope or ())
+def _ruling(decision: Decision, result: Result) -> Ruling:
+    rule, blocks, aside = decision.rule, decision.effect == "block", ""
+    if decision.state != "PASS" and not blocks:
+        aside = "accepted" if decision.accepted_by else "does not block"
+    return Ruling(
+        rule=rule.id,
+        metric=rule.metric,
+        kind=rule.kind,
+        state=decision.state,
+        reason=decision.reason,
+        blocks=blocks,
+        finding=wording.finding(decision, result),
+        aside=aside,
+        tally=tally(decision.bounds) if decision.bounds else "",
+    )
 
 
-def _rows(result: Result, places: Sequence[tuple[Metric, str]], of_changes: bool) -> list[Row]:
-    found = []
-    spans: dict[str, list[float]] = {}
-    for metric, scope in places:
-        measures = result.slices.get(scope, Measures({})) if scope else result
-        bounds = (measures.differences if of_changes else measures.metrics).get(metric.id)
-        decisions = [
-            d
-            for d in result.decisions
-            if (d.rule.metric, _scope(d), compares(d.rule)) == (metric.id, scope, of_changes)
-        ]
-        limits = [limit for decision in decisions for limit in limits_of(decision.rule)]
-        # Rates share one axis, so that the eye can compare them.
-        span = spans.setdefault("" if metric.kind == "rate" else metric.id, [])
-        if bounds and bounds.estimate is not None:
-            span += [bounds.lower, bounds.estimate, bounds.upper, *(value for value, _ in limits)]
-        found.append((metric, scope, measures, bounds, decisions, limits, span))
+def _measures(result: Result, scope: str) -> Measures:
+    return result.slices.get(scope, Measures({})) if scope else result
+
+
+def _merit(result: Result, place: Place) -> float:
+    """How well a slice did on a metric, on a scale that all metrics share. Lower is worse."""
+    metric, scope = place
+    measures, overall = _measures(result, scope), result.metrics[metric.id].estimate or 0
+    bounds = (measures.differences if result.baseline else measures.metrics).get(metric.id)
+    if bounds is None or bounds.estimate is None:
+        return float("inf")
+    gap = bounds.estimate if result.baseline else bounds.estimate - overall
+    span = abs(overall) if metric.kind == "quantile" else metric.high - metric.low
+    rules = [rule for rule in result.run.policy.rules if rule.metric == metric.id]
+    inverted = metric.source == LATENCY or any(x.lower_is_better for x in (metric, *rules))
+    return (-gap if inverted else gap) / (span or 1)
+
+
+def _rows(result: Result, places: Sequence[Place]) -> list[Row]:
+    levels = _figures(result, places, of_changes=False)
+    changes = _figures(result, places, of_changes=True)
     rows = []
-    for metric, scope, measures, bounds, decisions, limits, span in found:
-        figures = Figures(metric, minus="−")
-        sides = measures.baseline_metrics.get(metric.id), measures.metrics.get(metric.id)
-        unlike = "timed in different jobs" if sides[0] else "graded differently"
-        rows.append(
-            Row(
-                metric=metric.id,
-                scope=scope,
-                badge="" if scope else features.hook("judge_badge")(result, metric.id),
-                estimate=_estimate(figures, bounds),
-                interval=figures.interval(bounds) if bounds and bounds.estimate is not None else "",
-                tally=tally(bounds) if bounds else f"Not compared: the two sides were {unlike}",
-                levels=" → ".join(_estimate(figures, side) for side in sides) * of_changes,
-                plot=Scale(metric, span, of_changes).plot(bounds, limits) if bounds else None,
-                state=min((d.state for d in decisions), key=_SEVERITY.index, default=""),
-                rulings=[_ruling(decision, result) for decision in decisions],
-            )
-        )
+    for (metric, scope), level, change in zip(places, levels, changes, strict=True):
+        badge = "" if scope else features.hook("judge_badge")(result, metric.id)
+        row = Row(metric.id, level, scope=scope, badge=badge, is_share=is_share(metric))
+        if result.baseline:
+            before = _measures(result, scope).baseline_metrics.get(metric.id)
+            if not change.tally:
+                why = "timed in different jobs" if before else "graded differently"
+                change = replace(change, tally=f"not compared; the two sides were {why}")
+            row = replace(row, before=_figure(metric, before), change=change)
+        rows.append(row)
     return rows
 
 
-def _estimate(figures: Figures, bounds: Bounds | None) -> str:
-    return (bounds and figures.estimate(bounds)) or "–"
+def _figure(metric: Metric, bounds: Estimate | Difference | None) -> Figure:
+    if bounds is None:
+        return Figure("", "", "")
+    figures = Figures(metric, minus="−")
+    return Figure(figures.estimate(bounds), figures.interval(bounds), tally(bounds))
 
 
-def _ruling(decision: Decision, result: Result) -> Ruling:
-    tolerated = decision.state != "PASS" and decision.effect != "block"
-    aside = "accepted" if decision.accepted_by else "does not block" * tolerated
-    finding = wording.finding(decision, result)
-    return Ruling(decision.rule.id, decision.state, decision.reason, finding, aside)
+def _figures(result: Result, places: Sequence[Place], of_changes: bool) -> Iterator[Figure]:
+    """Each place's level or change. Shares have one axis, so that the eye can compare them."""
+    found = []
+    axes: dict[str, list[float]] = defaultdict(list)
+    for metric, scope in places:
+        measures = _measures(result, scope)
+        bounds = (measures.differences if of_changes else measures.metrics).get(metric.id)
+        decisions = [
+            decision
+            for decision in wording.gravest_first(list(result.decisions))
+            if (decision.rule.metric, wording.scope_of(decision.rule)) == (metric.id, scope)
+            and of_changes == bool(result.baseline and compares(decision.rule))
+        ]
+        limits = [
+            limit
+            for d in decisions
+            if compares(d.rule) == of_changes
+            for limit in limits_of(d.rule)
+        ]
+        axis = axes["" if is_share(metric) else metric.id]
+        if bounds and bounds.estimate is not None:
+            axis += [bounds.lower, bounds.estimate, bounds.upper, *(value for value, _ in limits)]
+        found.append((metric, bounds, decisions, limits, axis))
+    for metric, bounds, decisions, limits, axis in found:
+        yield replace(
+            _figure(metric, bounds),
+            plot=Scale(metric, axis, of_changes).plot(bounds, limits) if bounds else None,
+            state=decisions[0].state if decisions else "",
+            rulings=[_ruling(decision, result) for decision in decisions],
+        )
+
+
+def _case_lists(result: Result) -> Iterator[CaseList]:
+    """The lists that apply to this result, in the order in which they deserve attention."""
+    missing = {record.id for records in result.missing_causes.values() for record in records}
+    states: dict[str, list[CaseMove]] = {"failed": [], "missing": [], "passed": []}
+    for record in result.run.cases:
+        if failed_on := _failed_criteria(record):
+            states["failed"].append(CaseMove(failed_on, record))
+        if record.id in missing:
+            states["missing"].append(CaseMove((), record))
+        elif record.attempts and not failed_on:
+            states["passed"].append(CaseMove((), record))
+    compared = result.baseline is not None
+    fell = result.worsened.items()
+    for name, label, cases, applies in [
+        ("broke", "broke", result.broke, compared),
+        *((f"worsened/{m}", f"worse on {quote(m)}", moves, bool(moves)) for m, moves in fell),
+        ("unconfirmed", "unconfirmed", result.unconfirmed, bool(result.unconfirmed)),
+        ("failed", "failed", states["failed"], True),
+        ("missing", "missing", states["missing"], True),
+        ("flaky", "flaky", result.flaky, bool(result.flaky)),
+        ("fixed", "fixed", result.fixed, compared),
+        ("passed", "passed", states["passed"], True),
+    ]:
+        if applies:
+            yield CaseList(name, label, len(cases), cases)
+
+
+def _failed_criteria(record: CaseRecord) -> tuple[str, ...]:
+    verdicts = (pair for attempt in record.attempts for pair in attempt.verdicts.items())
+    return tuple({name: None for name, verdict in verdicts if verdict.outcome == "failed"})
+
+
+def _cause(cause: str, records: Sequence[CaseRecord]) -> Cause:
+    failure = records[0].first_failure()
+    ids = [record.id for record in records[:5]]
+    return Cause(cause, len(records), ids, failure.detail if failure else "")
+
+
+def unlisted_failures(summary: Summary) -> list[CaseMove]:
+    """The failed cases that no more telling list holds."""
+    telling = (summary.lists.get(name) for name in ("broke", "unconfirmed", "flaky"))
+    listed = {move.after.id for found in telling if found for move in found.cases}
+    return [move for move in summary.lists["failed"].cases if move.after.id not in listed]
+
+
+def movement(move: CaseMove, before: str = "baseline", after: str = "candidate") -> str:
+    """How a case moved: its two scores, or its record if either side had several calls."""
+    if move.values:
+        return "{:.4g} → {:.4g}".format(*move.values)
+    if not move.passes or max(side.calls for side in move.passes) < 2:
+        return ""
+    sides = zip((before, after), move.passes, strict=True)
+    return ", ".join(f"{name} {side.passed} of {side.calls}" for name, side in sides if side.calls)
+
+
+def telling_attempt(record: CaseRecord, criteria: Sequence[str] = (), usual: bool = False) -> int:
+    """The replicate to show where there is room for one.
+
+    That is the first that failed on `criteria` (default: any), unless the `usual` one is asked
+    for. Next come the median on the first criterion, and the first whose call went wrong.
+    """
+    graded, erred = [], []
+    for number, attempt in enumerate(record.attempts):
+        verdicts = [v for name, v in attempt.verdicts.items() if name in criteria or not criteria]
+        if not usual and any(verdict.outcome == "failed" for verdict in verdicts):
+            return number
+        if criteria and verdicts and verdicts[0].value is not None:
+            graded.append((verdicts[0].value, number))
+        if attempt.execution.failure:
+            erred.append(number)
+    return sorted(graded)[len(graded) // 2][1] if graded else next(iter(erred), 0)

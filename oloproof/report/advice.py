@@ -1,0 +1,94 @@
+"""Say what to do next, in steps that clear the block when they are followed."""
+
+from dataclasses import dataclass
+
+from oloproof.model.result import Decision, Difference, Result
+from oloproof.report.escape import quote
+from oloproof.report.figures import counted, is_share
+from oloproof.report.wording import concerns, finding, is_regression, metric_of, subject
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """How each thing is done in one front. The defaults are for the command line."""
+
+    accept: str = f"A person must review this. If it is meant, run again with {quote('--accept')}."
+    get_baseline: str = (
+        f"Record a baseline with {quote('oloproof run --out FILE')}, "
+        f"and pass it with {quote('--baseline')}."
+    )
+    override: str = f"If this is a known trade-off, run again with {quote('--override REASON')}."
+    add_cases: str = "Record the baseline again with them, or they are not compared."
+    """Follows the advice to add cases for a comparison."""
+
+
+def next_steps(result: Result, remedies: Remedies) -> list[str]:
+    decisions = concerns(result)
+    if not result.exit_code:
+        decisions += [decision for decision in result.decisions if decision.outlook]
+    elif result.exit_code == 1:
+        # Fixing what failed changes the figures that the other rules' outlooks rest on.
+        decisions = [d for d in decisions if not (d.outlook or d.reason == "budget_spent")]
+    steps = [_step(decision, result, remedies) for decision in decisions if not decision.override]
+    if any(decision.overridable for decision in decisions):
+        steps.append(remedies.override)
+    return list(dict.fromkeys(steps))
+
+
+def _step(decision: Decision, result: Result, remedies: Remedies) -> str:
+    rule, bounds, reason = decision.rule, decision.bounds, decision.reason
+    if decision.state == "MANUAL_REVIEW":
+        return remedies.accept
+    if decision.state == "FAIL":
+        return _fix(decision, result)
+    if decision.outlook:
+        step = f"{subject(rule)}: {finding(decision, result)}. {outlook_sentence(decision)}"
+        needs_pairs = isinstance(bounds, Difference) and decision.outlook.more_cases
+        return f"{step} {remedies.add_cases}" if needs_pairs else step
+    if reason in ("no_baseline", "baseline_outdated"):
+        return remedies.get_baseline
+    if reason == "break_not_confirmed":
+        return f"The baseline needs {quote('replicates: auto')} too. {remedies.get_baseline}"
+    if reason in _FIXED_STEPS:
+        return _FIXED_STEPS[reason].format(metric=quote(rule.metric))
+    if isinstance(bounds, Difference) and bounds.baseline_missing > bounds.missing:
+        return f"The baseline is missing too many cases. {remedies.get_baseline}"
+    if result.run.outage:
+        return (
+            "Check that the system is running at that address and takes the request, and run again."
+        )
+    return "Fix what made the cases go missing, and run again."
+
+
+_FIXED_STEPS = {
+    "value_outside_range": "Widen the metric's range to hold every value, or fix the system.",
+    "latency_not_comparable": "Time both sides in one job, with a baseline URL.",
+    "budget_spent": f"Raise {quote('budget')} in the suite, and run again.",
+    "evaluator_not_validated": (
+        f"Label a sample for {{metric}} with {quote('oloproof labels export')}, "
+        f"then run {quote('oloproof evaluators validate')}."
+    ),
+}
+
+
+def _fix(decision: Decision, result: Result) -> str:
+    """The step for a FAIL, which points at the cases that the report lists for it."""
+    rule = decision.rule
+    if rule.kind == "equivalence":
+        return f"Undo what moved {subject(rule)}, and run again."
+    if is_share(metric_of(result, rule.metric)):
+        which = "broke" if result.broke and is_regression(decision) else "failed"
+        return f"Fix the cases that {which}, and run again."
+    if result.worsened.get(rule.metric):
+        return f"Fix the cases that got worse on {subject(rule)}, and run again."
+    return f"{'Lower' if rule.lower_is_better else 'Raise'} {subject(rule)}, and run again."
+
+
+def outlook_sentence(decision: Decision) -> str | None:
+    """What more evidence would do for an undecided rule."""
+    if decision.outlook is None:
+        return None
+    if decision.outlook.more_cases is None:
+        return "More cases will not help: the result is too close to the limit."
+    more = counted(decision.outlook.more_cases, "more case")
+    return f"About {more} would settle it, as a {decision.outlook.state} at these rates."

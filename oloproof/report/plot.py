@@ -1,0 +1,102 @@
+"""Place an interval on an axis, for the pages to draw and the comment to spell out."""
+
+import math
+from collections.abc import Iterable
+
+from oloproof.model.policy import Rule
+from oloproof.model.result import Bounds
+from oloproof.model.run import Metric
+from oloproof.model.values import Record
+from oloproof.report.figures import is_share
+
+Limit = tuple[float, bool]
+"""A value, and whether the bad side is above it."""
+
+
+class Plot(Record, frozen=True):
+    """Each position is a percentage of the axis's length."""
+
+    lower: float
+    estimate: float
+    upper: float
+    ticks: list[tuple[float, str]]
+    zero: float | None
+    limits: list[Limit]
+
+
+def limits_of(rule: Rule) -> list[Limit]:
+    """Where a rule's limits lie on its metric's axis."""
+    if rule.relative_margin is not None or rule.for_each or rule.against == "best":
+        return []  # These are decided on an interval other than the one that is drawn.
+    margin = rule.margin or 0
+    if rule.kind == "equivalence":
+        return [(-margin, False), (margin, True)]
+    if rule.kind in ("superiority", "non_inferiority"):
+        return [(margin if rule.lower_is_better else -margin, rule.lower_is_better)]
+    sides = (rule.min, False), (rule.max, True)
+    return [(value, bad_above) for value, bad_above in sides if value is not None]
+
+
+class Scale:
+    """An axis with round ticks that covers `values`. An axis of changes has zero in its middle."""
+
+    def __init__(self, metric: Metric, values: Iterable[float], of_changes: bool) -> None:
+        self._is_share, self._of_changes = is_share(metric), of_changes
+        finite = [value for value in values if math.isfinite(value)] or [0]
+        low, high = min(finite), max(finite)
+        if of_changes:
+            high = max(high, -low)
+            low = -high
+        rough = (high - low or abs(high) or 1) / 4
+        power = 10 ** math.floor(math.log10(rough))
+        step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= rough)
+        first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+        if first == last:
+            first, last = first - 1, last + 1
+        self._ticks = [number * step for number in range(first, last + 1)]
+
+    def plot(self, bounds: Bounds, limits: Iterable[Limit]) -> Plot | None:
+        if bounds.estimate is None:
+            return None
+        return Plot(
+            lower=self._place(bounds.lower),
+            estimate=self._place(bounds.estimate),
+            upper=self._place(bounds.upper),
+            ticks=[(self._place(tick), self._label(tick)) for tick in self._ticks],
+            zero=self._place(0) if self._of_changes else None,
+            limits=[(self._place(value), bad_above) for value, bad_above in limits],
+        )
+
+    def _place(self, value: float) -> float:
+        low, high = self._ticks[0], self._ticks[-1]
+        return round(100 * min(max((value - low) / (high - low), 0), 1), 2)
+
+    def _label(self, value: float) -> str:
+        sign = "+" if self._of_changes and value else ""
+        unit = "%" if self._is_share and not self._of_changes else ""
+        return f"{value * (100 if self._is_share else 1):{sign}.8g}{unit}".replace("-", "−")
+
+
+_WIDTH = 15
+
+
+def axis_text(plot: Plot) -> str:
+    """The labels that stand above `plot_text`."""
+    left, right, half = plot.ticks[0][1], plot.ticks[-1][1], _WIDTH // 2
+    return f"{left:<{half}}{' ' if plot.zero is None else '0'}{right:>{half}}"
+
+
+def plot_text(plot: Plot) -> str:
+    """The interval in characters, against zero if it is a change and else against its limit."""
+
+    def cell(position: float) -> int:
+        return round(position / 100 * (_WIDTH - 1))
+
+    cells = ["·"] * _WIDTH
+    first, last = cell(plot.lower), cell(plot.upper)
+    cells[first : last + 1] = "─" * (last + 1 - first)
+    for line in [limit for limit, _ in plot.limits] if plot.zero is None else [plot.zero]:
+        cells[cell(line)] = "┼" if first < cell(line) < last else "┊"
+    cells[first], cells[last] = "├", "┤"
+    cells[cell(plot.estimate)] = "●"
+    return "".join(cells)
