@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from oloproof.model.result import Decision, Difference, Result
 from oloproof.report.escape import quote
 from oloproof.report.figures import counted, is_share
-from oloproof.report.wording import concerns, finding, is_regression, metric_of, subject
+from oloproof.report.wording import (
+    absent_baseline,
+    concerns,
+    finding,
+    is_regression,
+    metric_of,
+    subject,
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,9 @@ def _step(decision: Decision, result: Result, remedies: Remedies) -> str:
     if decision.outlook:
         step = f"{subject(rule)}: {finding(decision, result)}. {outlook_sentence(decision)}"
         needs_pairs = isinstance(bounds, Difference) and decision.outlook.more_cases
-        return f"{step} {remedies.add_cases}" if needs_pairs else step
+        return f"{step} {remedies.add_cases}".strip() if needs_pairs else step
+    if reason == "no_baseline" and absent_baseline(result):
+        return f"Pass that baseline with {quote('--baseline')}, or push it to the workspace too."
     if reason in ("no_baseline", "baseline_outdated"):
         return remedies.get_baseline
     if reason == "break_not_confirmed":

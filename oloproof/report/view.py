@@ -98,7 +98,7 @@ class Summary(Record, frozen=True):
     """Worst first."""
     slice_rows: int
     lists: dict[str, CaseList]
-    """A case may be in several: one that failed a replicate and erred on another is in both."""
+    """Each case that was drawn is in one of missing, failed and passed, and may be in others."""
     changes: list[Change]
     """Those that weaken the measure come first."""
     change_count: int
@@ -111,7 +111,9 @@ class Summary(Record, frozen=True):
         return replace(self, lists=lists)
 
 
-def summarise(result: Result, remedies: Remedies | None = None, limit: int = MAX_ROWS) -> Summary:
+def summarise(
+    result: Result, remedies: Remedies | None = None, limit: int | None = MAX_ROWS
+) -> Summary:
     """`limit` bounds the slice rows, changes and causes. The case lists are whole."""
     ruled = dict.fromkeys((d.rule.metric, wording.scope_of(d.rule)) for d in result.decisions)
     places = [
@@ -174,7 +176,8 @@ def _merit(result: Result, place: Place) -> float:
     gap = bounds.estimate if result.baseline else bounds.estimate - overall
     span = abs(overall) if metric.kind == "quantile" else metric.high - metric.low
     rules = [rule for rule in result.run.policy.rules if rule.metric == metric.id]
-    inverted = metric.source == LATENCY or any(x.lower_is_better for x in (metric, *rules))
+    inverted = metric.lower_is_better or metric.source == LATENCY
+    inverted = inverted or any(rule.lower_is_better for rule in rules)
     return (-gap if inverted else gap) / (span or 1)
 
 
@@ -239,12 +242,11 @@ def _case_lists(result: Result) -> Iterator[CaseList]:
     missing = {record.id for records in result.missing_causes.values() for record in records}
     states: dict[str, list[CaseMove]] = {"failed": [], "missing": [], "passed": []}
     for record in result.run.cases:
-        if failed_on := _failed_criteria(record):
-            states["failed"].append(CaseMove(failed_on, record))
+        failed_on = _failed_criteria(record)
         if record.id in missing:
-            states["missing"].append(CaseMove((), record))
-        elif record.attempts and not failed_on:
-            states["passed"].append(CaseMove((), record))
+            states["missing"].append(CaseMove(failed_on, record))
+        elif record.attempts:
+            states["failed" if failed_on else "passed"].append(CaseMove(failed_on, record))
     compared = result.baseline is not None
     fell = result.worsened.items()
     for name, label, cases, applies in [

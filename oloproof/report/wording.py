@@ -103,6 +103,12 @@ def is_regression(decision: Decision) -> bool:
     return isinstance(decision.bounds, Difference) and decision.rule.kind != "equivalence"
 
 
+def absent_baseline(result: Result) -> str | None:
+    """The id of the baseline that the run remembers, if it was decided without it."""
+    alignment = result.run.alignment
+    return alignment.baseline_id if alignment and not result.baseline else None
+
+
 def cause(result: Result) -> str:
     """Why the gate answered as it did, to follow a colon."""
     gravest = next(iter(concerns(result)), None)
@@ -110,6 +116,8 @@ def cause(result: Result) -> str:
         return "the run was interrupted"
     if result.run.outage and result.exit_code == 3:
         return "the system did not answer"
+    if absent_baseline(result) and (gravest is None or gravest.reason == "no_baseline"):
+        return "its baseline is not at hand"
     if gravest is None:
         return _cause_without_concerns(result)
     if not gravest.rule.metric:
@@ -171,6 +179,8 @@ def _notes_on_the_baseline(result: Result) -> Iterator[str]:
     run = result.run
     if result.baseline and result.baseline.id == run.id:
         yield "The candidate and the baseline are the same run."
+    if absent := absent_baseline(result):
+        yield f"This run was compared with {quote(absent)}, which is not at hand."
     if result.undecided:
         names = listing([quote(rule.id) for rule in result.undecided], 20)
         yield f"Not yet applicable, because there is no baseline: {names}."

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from oloproof.model.result import Bounds
 from oloproof.model.run import Metric
-from oloproof.report.view import Scale
+from oloproof.report.plot import Scale
 from tests.support.project import NONE_BREAK, answering
 from tests.workbench.studio import build_studio, run_id, words
 
@@ -26,9 +26,9 @@ def test_a_comparison_is_one_file_that_needs_nothing_else(project, serve):
     project.cli("run", "--url", serve(answering(wrong={4})).url, "--baseline", "main.json")
     html = report(project, "latest", "--baseline", "main.json")
     assert "Blocked: correct regressed" in words(html)
-    assert "Before answer 4 After answer -1" in words(html)
+    assert "Before answer 4 passed correct After answer -1 failed correct" in words(html)
     assert not re.search(r"<script|<link|\bsrc=|\bhref=|url\(|@import", html)
-    assert "every rule needs a baseline" in words(report(project, "latest"))
+    assert "Blocked" in words(report(project, "latest"))
 
 
 def test_a_run_with_no_policy_is_reported_and_what_is_left_out_is_counted(project, serve):
