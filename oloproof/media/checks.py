@@ -11,7 +11,7 @@ from oloproof.features import require_extra
 from oloproof.media.files import CorruptMediaError, require_ffmpeg
 from oloproof.media_formats import FORMATS, format_named
 from oloproof.model.case import PASSED, MediaItem, MediaKind, Sample, Verdict, failed
-from oloproof.model.errors import suggest
+from oloproof.model.errors import MissingEvidenceError, suggest
 from oloproof.settings import Lower, OneOrMany, SettingError
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class MediaEvaluator(Evaluator):
     def grader(
         self, measurer: "MediaMeasurer", faults: Faults, only: MediaKind | None = None
     ) -> Grader:
-        """Passes when there is a file, and none is corrupt or has a fault."""
+        """Make a grader that passes when there is a file, and none is corrupt or has a fault."""
 
         async def examine(sample: Sample, item: MediaItem) -> tuple[MediaKind, list[str]]:
             try:
@@ -79,7 +79,7 @@ class MediaEvaluator(Evaluator):
 
 
 def _labelled(media: tuple[MediaItem, ...]) -> dict[str, MediaItem]:
-    """By number, because a reason may travel where a file's name may not."""
+    """Name each file by its role and number, since `egress` may withhold its real name."""
     labels = {}
     for role in ("input", "output"):
         items = [item for item in media if item.role == role]
@@ -102,6 +102,10 @@ _BOUNDED = {
     "bytes": "has {:,} bytes",
 }
 _ENCODER_PADDING_S = 0.15
+_MAY_BE_CUT = (
+    "a streamed file states no length and stops abruptly, so it may have been cut. "
+    "Set min_duration_s to say how long a whole one is"
+)
 
 
 def _format_names(names: list[str]) -> list[str]:
@@ -133,6 +137,8 @@ class MediaCheck(MediaEvaluator):
     silence_db: float = Field(-50, ge=-120, lt=0, description="Peaks below this are silence.")
     max_black_s: Length = Field(None, description="The longest black stretch allowed.")
     max_frozen_s: Length = Field(None, description="The longest still stretch allowed.")
+
+    revision = 1
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -166,7 +172,10 @@ class MediaCheck(MediaEvaluator):
             require_ffmpeg()
 
         async def faults(_: Sample, item: MediaItem, found: "Measurement") -> list[str]:
-            return [*self._type(item, found), *self._sizes(item, found), *self._contents(found)]
+            faults = [*self._type(item, found), *self._sizes(item, found), *self._contents(found)]
+            if found.may_be_cut and self.min_duration_s is None and not faults:
+                raise MissingEvidenceError("MediaError", _MAY_BE_CUT)
+            return faults
 
         return self.grader(measurer, faults)
 
@@ -198,9 +207,7 @@ class MediaCheck(MediaEvaluator):
             return
         if found.kind == "video" and self.audio_track not in (None, bool(found.sound)):
             yield "has an audio track" if found.sound else "has no audio track"
-        from oloproof.media.decode import stretches
-
-        lengths = stretches(found.picture, found.sound, self.silence_db)
+        lengths = found.longest_stretches(self.silence_db)
         for key, state in (("silence", "silent"), ("black", "black"), ("frozen", "frozen")):
             limit = getattr(self, f"max_{key}_s")
             if limit is None or state not in lengths:

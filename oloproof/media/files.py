@@ -15,24 +15,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import Any, get_args
 
 from oloproof.features import require_extra
 from oloproof.files import path_of, uri_of
-from oloproof.media_formats import (
-    HEAD_BYTES,
-    UNKNOWN_TYPE,
-    Format,
-    format_named,
-    format_of,
-)
-from oloproof.model.case import MediaItem, MediaKind, MediaRole
+from oloproof.media_formats import HEAD_BYTES, UNKNOWN_TYPE, Format, format_named, format_of
+from oloproof.model.case import MediaItem, MediaRole
 from oloproof.model.errors import (
     ConfigError,
     MediaChangedError,
     MissingEvidenceError,
     OloproofError,
 )
+
+_CLOCK_TICK_NS = 50_000_000
+_MAX_REMEMBERED = 100_000
+_checked_at: dict[tuple[str | int, ...], int] = {}
+"""When a digest last matched, by the file's identity and the time of its last change."""
 
 
 class CorruptMediaError(Exception):
@@ -60,12 +59,6 @@ def ffmpeg_version() -> str:
     return "".join(banner.decode(errors="replace").split()[2:3]) or "unknown"
 
 
-_CLOCK_TICK_NS = 50_000_000
-_MAX_REMEMBERED = 100_000
-_checked_at: dict[tuple[str | int, ...], int] = {}
-"""When a digest last matched, by the file's identity and the time of its last change."""
-
-
 def media_file(
     path: str | os.PathLike[str], *, role: MediaRole = "output", name: str | None = None
 ) -> MediaItem:
@@ -83,13 +76,13 @@ def media_file(
         file.seek(0)
         sha256, size = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
     claimed = format_named(path.suffix) or found
-    facts = header_facts(path, found) if found else None
-    kind = facts.kind if facts else claimed.kind if claimed else "image"
+    facts = _header_facts(path, found) if found else {}
+    kind = facts.pop("kind", found.kind if found else claimed.kind if claimed else "image")
     mime_type = claimed.mime_type if claimed else UNKNOWN_TYPE
     if claimed is found and found:
         mime_type = f"{kind}/{mime_type.partition('/')[2]}"
     label = os.fsencode(path.name if name is None else str(name)).decode(errors="replace")
-    return MediaItem(kind, mime_type, uri_of(path), sha256, size, role, label, *(facts or ())[1:])
+    return MediaItem(kind, mime_type, uri_of(path), sha256, size, role, label, **facts)
 
 
 def read_media(item: MediaItem) -> bytes:
@@ -102,17 +95,12 @@ def read_media(item: MediaItem) -> bytes:
 
 def checked_path(item: MediaItem) -> Path:
     """Like `read_media`, for a file that should not be whole in memory."""
-    # File times are coarse: a second write within the tick of the first would not show.
+    # Hash a recent file again: a second write within one clock tick leaves its times unchanged.
     return _check(item, settled_ns=_CLOCK_TICK_NS)
 
 
-def confirm(item: MediaItem) -> None:
-    """Raise as `read_media` would, without a second read of a file that was just checked."""
-    _check(item, settled_ns=0)
-
-
 def changed(item: MediaItem) -> MediaChangedError:
-    # A job's log is published, and locations leave the machine only under `egress`.
+    # Name the digest in a job's log, which is published, since `egress` may withhold locations.
     place = f"sha256 {item.sha256[:12]}" if os.environ.get("GITHUB_ACTIONS") else item.uri
     return MediaChangedError(
         f"A recorded {item.role} file ({place}) has changed since it was recorded. Give each "
@@ -157,57 +145,45 @@ def _accept(item: MediaItem, status: os.stat_result, sha256: str) -> None:
     _checked_at[_stamp(item, status)] = time.time_ns()
 
 
-class HeaderFacts(NamedTuple):
-    kind: MediaKind
-    width: int | None = None
-    height: int | None = None
-    duration_s: float | None = None
+def _header_facts(path: Path, found: Format) -> dict[str, Any]:
+    """A file's kind, size and length. Empty if it is corrupt, or its reader is not installed."""
+    from oloproof.media.endings import read_wav
+    from oloproof.media.probe import probe
 
-
-def header_facts(path: Path, found: Format) -> HeaderFacts:
-    from oloproof.media.probe import wav_duration
-
-    """Only the kind, if the file is corrupt or the tool that reads it is not installed."""
     try:
         if found.kind == "image":
             from oloproof.media.images import displayed_size, opened_image
 
             with path.open("rb") as file, opened_image(file, found) as image:
-                return HeaderFacts("image", *displayed_size(image))
-        if found.name == "wav" and (duration_s := wav_duration(path)):
-            return HeaderFacts("audio", duration_s=duration_s)
-        from oloproof.media.probe import probe
-
+                return dict(zip(("width", "height"), displayed_size(image), strict=True))
+        if found.name == "wav" and (duration_s := read_wav(path).duration_s):
+            return {"duration_s": duration_s}
         tracks = probe(path, found)
-        width, height = tracks.picture or (None, None)
-        return HeaderFacts(tracks.kind, width, height, tracks.declared_s)
     except (ImportError, CorruptMediaError, MissingEvidenceError, OloproofError):
-        return HeaderFacts(found.kind)
+        return {}
+    width, height = tracks.picture or (None, None)
+    kind = "video" if tracks.picture else "audio"
+    return {"kind": kind, "width": width, "height": height, "duration_s": tracks.declared_s}
 
 
 class RecordedFiles:
+    """The files that one run has recorded."""
+
     def __init__(self) -> None:
         self._digests: dict[str, str] = {}
 
     async def confirm(self, items: Sequence[MediaItem]) -> None:
-        """Also notices a file that one case wrote over after another had been graded on it."""
-        if not items:
-            return
-
+        """Check the files, and that no earlier case recorded other bytes under their paths."""
         for item in items:
             if self._digests.setdefault(item.uri, item.sha256) != item.sha256:
                 raise changed(item)
-        await _confirm_all(items)
+        if items:
+            await _confirm_all(items)
 
 
 async def _confirm_all(items: Iterable[MediaItem]) -> None:
-    """Raises as `read_media` does."""
-
-    def work() -> None:
-        for item in items:
-            confirm(item)
-
-    await asyncio.to_thread(work)
+    """Raise as `read_media` would, without a second read of a file that was just checked."""
+    await asyncio.to_thread(lambda: [_check(item, settled_ns=0) for item in items])
 
 
 async def all_intact(items: Iterable[MediaItem]) -> bool:

@@ -2,21 +2,29 @@
 
 import io
 import wave
-from array import array
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Sequence
-from fractions import Fraction
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from oloproof.features import require_extra
-from oloproof.media.files import CorruptMediaError, checked_path, read_media, require_ffmpeg
-from oloproof.media.probe import require_whole
+from oloproof.media.endings import check_ending
+from oloproof.media.files import CorruptMediaError, checked_path, read_media
+from oloproof.media.probe import (
+    MAX_DURATION_S,
+    damaged,
+    middles,
+    piped,
+    probe,
+    read_timeline,
+    source,
+)
 from oloproof.media_formats import HEAD_BYTES, Format, format_of
 from oloproof.model.case import MediaItem
 from oloproof.model.errors import MissingEvidenceError
 
-_DISCARDED = 4
+SPEECH_RATE = 16_000
+_SMALLEST_SIDE = 16
 _JUST_BEFORE_S = 0.0005
 
 
@@ -26,50 +34,14 @@ class Frame(NamedTuple):
     jpeg: bytes
 
 
-class Timeline(NamedTuple):
-    starts: Sequence[float]
-    """Of each frame, in order, on the file's own clock."""
-    duration_s: float
-
-
-def middles(duration_s: float, parts: int) -> list[float]:
-    return [duration_s * (part + 0.5) / parts for part in range(parts)]
-
-
 def playable_format(path: Path) -> Format:
+    """The format of an audio or video file. Raises CorruptMediaError for any other."""
     with path.open("rb") as file:
         found = format_of(file.read(HEAD_BYTES))
     if found is None or found.kind == "image":
         raise CorruptMediaError("is not audio or video in a known format")
-    require_whole(path, found)
+    check_ending(path, found)
     return found
-
-
-def read_timeline(path: Path, found: Format) -> Timeline:
-    """From the packets, because a header's duration may be absent or be that of the sound."""
-    from oloproof.media.probe import MAX_DURATION_S, piped, source
-
-    with piped(source(path, found)["V:0"], found, c="copy", f="framecrc") as listing:
-        starts, end = _frame_times(listing)
-    if not starts:
-        raise CorruptMediaError("holds no frames")
-    if end - starts[0] > MAX_DURATION_S:
-        raise CorruptMediaError(f"is longer than {MAX_DURATION_S:,} s, the most that is decoded")
-    return Timeline(starts, round(end - starts[0], 6))
-
-
-def _frame_times(listing: Iterable[bytes]) -> tuple[list[float], float]:
-    starts, last_s, tick = array("d"), 0.0, 0.0
-    for line in listing:
-        if line.startswith(b"#tb"):
-            tick = float(Fraction(line.split()[-1].decode()))
-        elif not line.startswith(b"#"):
-            _, _, start, length, *rest = line.replace(b",", b" ").split()
-            if not any(field[:2] == b"F=" and int(field[2:], 16) & _DISCARDED for field in rest):
-                starts.append(int(start) * tick)
-                last_s = int(length) * tick
-    # Where frames are stored out of order, only the last packet's duration is a frame's own.
-    return sorted(starts), max(starts, default=0) + last_s
 
 
 def video_frames(
@@ -79,14 +51,12 @@ def video_frames(
 
     A time past the end gives the last frame, and no frame is returned twice.
     """
-    require_ffmpeg()
-    from oloproof.media.probe import damaged, piped, probe, source
-
     path = checked_path(item)
     found = playable_format(path)
-    if not (size := probe(path, found).picture):
+    tracks = probe(path, found)
+    if not (size := tracks.picture):
         raise CorruptMediaError("holds no video")
-    starts, duration_s = read_timeline(path, found)
+    starts, duration_s = read_timeline(path, found, tracks)
     shrink = min(1, (max_side or max(size)) / max(size))
     width, height = (max(round(side * shrink), 1) for side in size)
 
@@ -106,16 +76,12 @@ def video_frames(
     return [frame_at(start) for start in dict.fromkeys(shown)]
 
 
-SPEECH_RATE = 16_000
-_SMALLEST_SIDE = 16
-
-
 def image_for_model(
     item: MediaItem, *, mime_types: Collection[str], max_bytes: int, max_side: int
 ) -> tuple[str, bytes]:
-    """Its MIME type and bytes: as it is when it fits, else as a viewer shows it, scaled down.
+    """Return a MIME type and bytes: the original if it fits, or else a converted, smaller copy.
 
-    Models' servers ignore orientation and drop transparency, so those never fit.
+    Models' servers ignore orientation and drop transparency, so such images are always converted.
     """
     require_extra("media")
     from PIL import ExifTags, Image
@@ -151,9 +117,6 @@ def image_for_model(
 
 def audio_as_wav(item: MediaItem) -> bytes:
     """The sound of an audio file or a video: mono, 16 bits, 16 kHz."""
-    require_ffmpeg()
-    from oloproof.media.probe import MAX_DURATION_S, piped, probe, source
-
     path = checked_path(item)
     found = playable_format(path)
     samples = b""
@@ -163,7 +126,7 @@ def audio_as_wav(item: MediaItem) -> bytes:
             samples = output.read()
     if not samples:
         raise CorruptMediaError("holds no sound")
-    # Written here, because into a pipe ffmpeg can only put placeholders for the sizes.
+    # Add the header here: writing to a pipe, ffmpeg can only put placeholders for the sizes.
     with wave.open(encoded := io.BytesIO(), "wb") as writer:
         writer.setparams((1, 2, SPEECH_RATE, 0, "NONE", ""))
         writer.writeframes(samples)

@@ -1,20 +1,27 @@
 """Decode images, and compare how they look."""
 
 import io
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import IO, Any
 
 from PIL import ExifTags, Image, ImageFile, ImageOps, ImageSequence
 
+from oloproof.media.endings import CUT_SHORT
 from oloproof.media.files import CorruptMediaError
-from oloproof.media.probe import CUT_SHORT
+from oloproof.media.probe import middles
 from oloproof.media_formats import Format
 
 MAX_PIXELS = 80_000_000
 MAX_ANIMATION_PIXELS = 2_000_000_000
 _TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels, the most that is decoded"
+HASH_SIDE = 32
+"""The size that the perceptual hash works at."""
+_COLOUR_GRID = 4
+_SAME_SHADE = 8
 
 
 @contextmanager
@@ -48,7 +55,7 @@ def decode_image(data: bytes, found: Format, side: int) -> tuple[Image.Image, tu
     with opened_image(io.BytesIO(data), found) as image:
         size = displayed_size(image)
         image.draft(None, (side, side))
-        image.decodermaxblock = len(data)  # In one go, since each piece waits for the GIL.
+        image.decodermaxblock = len(data)  # Decode in one call, since each waits for the GIL.
         first = ImageOps.exif_transpose(image)
         # The further pictures of a JPEG are previews and gain maps.
         later = ImageSequence.Iterator(image) if found.name != "jpeg" else ()
@@ -60,8 +67,23 @@ def decode_image(data: bytes, found: Format, side: int) -> tuple[Image.Image, tu
         return _in_srgb(first), size if found.name == "jpeg" else first.size
 
 
+def later_frames(data: bytes, found: Format, count: int) -> Iterator[Image.Image]:
+    """What an animation shows in the middle of each of `count` equal parts. A still has none."""
+    if found.name == "jpeg":
+        return
+    with opened_image(io.BytesIO(data), found) as image:
+        if not getattr(image, "is_animated", False):
+            return
+        # Converting loads the frame, which is when WebP gives its duration.
+        lengths = [f.convert("L").info.get("duration") or 1 for f in ImageSequence.Iterator(image)]
+        ends = list(accumulate(lengths))
+        for moment in middles(ends[-1], count):
+            image.seek(bisect_right(ends, moment))
+            yield _in_srgb(ImageOps.exif_transpose(image))
+
+
 def flattened(image: Image.Image) -> Image.Image:
-    """On white, unless it is a white shape that only its transparency outlines."""
+    """Put a transparent image on white, or on black if white would hide all of it."""
     if image.mode != "RGBA":
         return image
     on_white, on_black = (
@@ -77,7 +99,7 @@ def is_flat(image: Image.Image) -> bool:
 
 
 def _require_ending(data: bytes, found: Format) -> None:
-    """Pillow forgives a lost ending, and any cut once some code sets LOAD_TRUNCATED_IMAGES."""
+    """Look for the format's end marker, since Pillow decodes some cut files without an error."""
     file = io.BytesIO(data)
     with opened_image(file, found) as image:
         if found.name == "jpeg" and data.rfind(b"\xff\xd9", file.tell()) < 0:
@@ -114,16 +136,12 @@ def _transform(profile: bytes, mode: str) -> Any:
         return None  # Viewers ignore a profile that they cannot use.
 
 
-SIDE = 32
-"""The size that the perceptual hash works at."""
-_COLOUR_GRID = 4
-_SAME_SHADE = 8
-
-
 class ImageFingerprint:
+    """A small copy of a picture, which is compared by its perceptual hash and its colours."""
+
     def __init__(self, picture: Image.Image) -> None:
         self._small = flattened(
-            picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS, reducing_gap=2)
+            picture.resize((HASH_SIDE, HASH_SIDE), Image.Resampling.LANCZOS, reducing_gap=2)
         )
 
     @cached_property
@@ -134,17 +152,21 @@ class ImageFingerprint:
 
     @cached_property
     def _colours(self) -> bytes:
-        return self._small.reduce(SIDE // _COLOUR_GRID).tobytes()
+        return self._small.reduce(HASH_SIDE // _COLOUR_GRID).tobytes()
 
-    def unlike(
+    def difference(
         self, reference: "ImageFingerprint", max_distance: int, max_colour: int | None
     ) -> str | None:
         """How it differs, as the end of a sentence, if it does by more than the limits."""
         flat = is_flat(self._small)
         if flat != is_flat(reference._small):
-            return f"is {'' if flat else 'not '}blank, and the reference is{' not' if flat else ''}"
+            return (
+                "is blank, and the reference is not"
+                if flat
+                else "is not blank, and the reference is"
+            )
         if flat:
-            # A flat picture's hash is made of rounding errors, so only its colour can speak.
+            # Compare blanks by colour alone, since their hash is made of rounding errors.
             max_colour = _SAME_SHADE if max_colour is None else min(max_colour, _SAME_SHADE)
         elif (bits := (self._hash ^ reference._hash).bit_count()) > max_distance:
             return f"is {bits} bits from the reference, above max_distance {max_distance}"

@@ -11,7 +11,7 @@ from oloproof.features import preload
 from oloproof.files import ProjectFiles
 from oloproof.media.checks import MediaEvaluator
 from oloproof.media.files import CorruptMediaError, require_ffmpeg
-from oloproof.media.frames import middles
+from oloproof.media.probe import middles
 from oloproof.media_formats import HEAD_BYTES, format_of
 from oloproof.model.case import Case, MediaItem, MediaKind, Sample
 from oloproof.model.errors import ConfigError
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def _path(written: str) -> str:
-    """The same file whether the suite was written on Windows or not."""
+    """Accept backslashes, so that a suite written on Windows names the same file anywhere."""
     return written.strip().replace("\\", "/")
 
 
@@ -90,7 +90,7 @@ class MatchesReference(MediaEvaluator):
 
     async def start(self, tools: GradingContext) -> Grader:
         measurer = self.measurer(tools)
-        # The hash would import this on first use, while every other case waited.
+        # Import the hash's libraries in the background, or the first case would block the rest.
         hash_loaded = asyncio.wrap_future(preload("imagehash", "scipy.fftpack"))
 
         async def faults(sample: Sample, _: MediaItem, found: "Measurement") -> list[str]:
@@ -114,12 +114,20 @@ class ImageMatchesReference(MatchesReference):
     type: Literal["image_matches_reference"]
 
     kind = "image"
+    revision = 1
 
     def differences(self, found: "Measurement", reference: "Measurement") -> list[str]:
-        assert found.look
-        assert reference.look
-        fault = found.look.unlike(reference.look, self.max_distance, self.max_colour_distance)
-        return [fault] if fault else []
+        limits = self.max_distance, self.max_colour_distance
+        (first, *later), (wanted_first, *wanted_later) = found.fingerprints, reference.fingerprints
+        if fault := first.difference(wanted_first, *limits):
+            return [fault]
+        # A still may stand for an animation's first frame. Two animations must agree throughout,
+        # give or take one moment, since another frame rate moves a cut slightly.
+        for number, moment in enumerate(later if wanted_later else ()):
+            near = wanted_later[max(number - 1, 0) : number + 2]
+            if all(faults := [moment.difference(each, *limits) for each in near]):
+                return [f"has a later frame that {faults[min(number, 1)]}"]
+        return []
 
 
 class VideoMatchesReference(MatchesReference):
@@ -128,6 +136,7 @@ class VideoMatchesReference(MatchesReference):
     duration_tolerance_s: float = Field(0.5, ge=0, description="How far the lengths may differ.")
 
     kind = "video"
+    revision = 1
 
     async def start(self, tools: GradingContext) -> Grader:
         require_ffmpeg()
@@ -146,8 +155,7 @@ class VideoMatchesReference(MatchesReference):
         moments = middles(own.duration_s, self.frames), middles(wanted.duration_s, self.frames)
         limits = self.max_distance, self.max_colour_distance
         for own_s, wanted_s in zip(*moments, strict=True):
-            look = own.look_at(own_s)
-            faults = (look.unlike(near, *limits) for near in wanted.looks_near(wanted_s))
+            faults = (own.at(own_s).difference(near, *limits) for near in wanted.near(wanted_s))
             if (closest := next(faults)) and all(faults):
                 return [f"at {own_s:.2f} s {closest}"]
         return []

@@ -7,22 +7,20 @@ from typing import Any
 
 import click
 
-from oloproof import options
+from oloproof import options, videoeval
+from oloproof.console import TerminalObserver, show, tell
 
 
-def _shared(videoeval_commands: options.Command) -> options.Command:
+def _shared(command: options.Command) -> options.Command:
+    """Add the options that all three commands take."""
+    timeout = "For each request. Default: 60, and 600 for an upload."
     for option in (
         click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
-        click.option(
-            "--timeout",
-            "timeout_s",
-            metavar="SECONDS",
-            help="For each request. Default: 60, and 600 for an upload.",
-        ),
+        click.option("--timeout", "timeout_s", metavar="SECONDS", help=timeout),
         click.option("--api-key", help="Default: BYTED_AIRESEARCH_VIDEOEVAL_API_KEY."),
     ):
-        videoeval_commands = option(videoeval_commands)
-    return videoeval_commands
+        command = option(command)
+    return command
 
 
 @click.group("videoeval")
@@ -48,10 +46,8 @@ def videoeval_commands() -> None:
 @_shared
 def submit(as_json: bool, **asked: Any) -> None:
     """Upload 1 to 10 videos to Volcengine and create a task, without waiting for its result."""
-    from oloproof import videoeval
-    from oloproof.console import TerminalObserver, show
-    from oloproof.videoeval.client import MAY_EXIST
     from oloproof.videoeval.report import submission_text, success_json
+    from oloproof.videoeval.tasks import MAY_EXIST
 
     with _reporting_errors(as_json, interrupted=f"Interrupted. {MAY_EXIST}"):
         task = videoeval.submit(**asked, observer=TerminalObserver("MB"))
@@ -64,8 +60,6 @@ def submit(as_json: bool, **asked: Any) -> None:
 @_shared
 def list_tasks(as_json: bool, **asked: Any) -> None:
     """List the evaluation tasks."""
-    from oloproof import videoeval
-    from oloproof.console import TerminalObserver, show
     from oloproof.videoeval.report import list_text, success_json
 
     with _reporting_errors(as_json):
@@ -80,8 +74,6 @@ def list_tasks(as_json: bool, **asked: Any) -> None:
 @_shared
 def detail(full: bool, markdown: Path | None, as_json: bool, **asked: Any) -> None:
     """Show a task's status, and its report once it has finished."""
-    from oloproof import videoeval
-    from oloproof.console import TerminalObserver, show
     from oloproof.files import write_file
     from oloproof.videoeval.report import detail_markdown, detail_text, success_json
 
@@ -96,7 +88,6 @@ def detail(full: bool, markdown: Path | None, as_json: bool, **asked: Any) -> No
 def _reporting_errors(
     as_json: bool, markdown: Path | None = None, interrupted: str = "Interrupted."
 ) -> Iterator[None]:
-    from oloproof.console import show, tell
     from oloproof.files import write_file
     from oloproof.model.errors import ConfigError
     from oloproof.secrets import describe_error
@@ -111,7 +102,7 @@ def _reporting_errors(
         if as_json:
             show(error_json(error, message))
         if markdown:
-            # An earlier report must not be left to speak for this call.
+            # Replace an earlier report, so that it is not taken for this call's.
             with suppress(ConfigError):
                 write_file(markdown, error_markdown(message).encode())
         raise click.exceptions.Exit(exit_code) from None

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -12,11 +12,19 @@ import msgspec
 
 from oloproof.model.values import as_text, is_number, parse_json
 from oloproof.report.escape import code, code_block, plain, plain_lines, shorten
-from oloproof.report.figures import counted
+from oloproof.report.figures import counted, text_table
 from oloproof.report.markdown import MAX_BYTES
 from oloproof.secrets import scrub
-from oloproof.videoeval.inputs import Submission, TaskDetail, TaskList, VideoEvalError
+from oloproof.videoeval.client import VideoEvalError
+from oloproof.videoeval.tasks import Submission, TaskDetail, TaskList
 
+# The service's statuses are not public. One that matches none of these is shown without a claim.
+_FINISHED = re.compile("(?i)finished|success|succeeded|completed?|done")
+_FAILED = re.compile("(?i)fail|error|cancel|unsupported")
+_UNDER_WAY = re.compile(
+    "(?i)running|pending|generating|waiting|queu|processing|progress|created|confirmed"
+)
+_ADVICE = re.compile("(?i)(overall.?)?(recommendations?|suggestions?|advice)|.{0,4}建议")
 _PLAIN_NAMES = {
     "video_structured_result": "Result",
     "video_eval": "Evaluation",
@@ -24,123 +32,10 @@ _PLAIN_NAMES = {
     "distribution": "Breakdown",
     "field_desc": "About",
 }
-_WRAPPERS = ("value", "data", "content", "payload", "result", "detail")
-_TITLES = ("name", "title", "label", "dimension", "key")
-_IDENTIFIER = re.compile(r"[a-z][a-z\d]*(?:_[a-z\d]+|[A-Z][a-z\d]+)*")
+_WRAPPERS = {"value", "data", "content", "payload", "result", "detail"}
 _MAX_DEPTH = 10
-_ONE_LINE = 100
-
-
-class Point(NamedTuple):
-    label: str = ""
-    text: str = ""
-    under: tuple["Point", ...] = ()
-    is_item: bool = False
-    """One of a list, of which the first few can stand for the rest."""
-
-
-def outline(value: Any) -> list[Point]:
-    return _Reader({}).points(value)
-
-
-def one_line(value: Any) -> str:
-    """Text and numbers exactly as they came, and anything else in words."""
-    if isinstance(value, dict | list):
-        return ", ".join(_words(outline(value)))
-    return "" if value is None else " ".join(as_text(value).split())
-
-
-class _Reader(NamedTuple):
-    descriptions: dict[str, str]
-    """What the service calls its fields, from the nearest `field_desc`."""
-    depth: int = 0
-
-    def points(self, value: Any) -> list[Point]:
-        value = _unpacked(value)
-        if not isinstance(value, dict | list):
-            return [Point(text=line.strip()) for line in _text(value).splitlines() if line.strip()]
-        if self.depth >= _MAX_DEPTH:
-            return [Point(text="(nested too deeply to show)")]
-        inner = _Reader(self.descriptions, self.depth + 1)
-        return inner._of_object(value) if isinstance(value, dict) else inner._of_list(value)
-
-    def _of_object(self, fields: dict[str, Any]) -> list[Point]:
-        described = _unpacked(fields.get("field_desc"))
-        rest = {name: value for name, value in fields.items() if name != "field_desc"}
-        if _is_glossary(described, rest):
-            return _Reader(self.descriptions | described, self.depth)._of_object(rest)
-        found = {name: points for name, value in fields.items() if (points := self.points(value))}
-        if len(found) == 1 and (name := next(iter(found))) in _WRAPPERS:
-            return found[name]
-        return [_labelled(self._label(name), points) for name, points in found.items()]
-
-    def _of_list(self, items: list[Any]) -> list[Point]:
-        found = [point for item in items if (point := self._item(_unpacked(item)))]
-        if found and not any(point.label or point.under for point in found):
-            joined = ", ".join(point.text for point in found)
-            if len(joined) <= _ONE_LINE and joined.count(",") < len(found):
-                return [Point(text=joined)]
-        if len(found) == 1 and not found[0].label and found[0].under:
-            return list(found[0].under)
-        return [
-            point._replace(label=point.label or (f"No. {n}" if point.under else ""), is_item=True)
-            for n, point in enumerate(found, 1)
-        ]
-
-    def _item(self, item: Any) -> Point | None:
-        title = ""
-        if isinstance(item, dict):
-            names = (name for name in _TITLES if isinstance(item.get(name), str) and item[name])
-            if name := next(names, None):
-                title = self._label(item[name])
-                item = {other: value for other, value in item.items() if other != name}
-        if points := self.points(item):
-            return _labelled(title, points)
-        return Point(text=title) if title else None
-
-    def _label(self, name: str) -> str:
-        if known := self.descriptions.get(name, "").strip() or _PLAIN_NAMES.get(name):
-            return " ".join(known.split())
-        if _IDENTIFIER.fullmatch(name):
-            return re.sub("_|(?=[A-Z])", " ", name).capitalize()
-        return " ".join(name.split()) or "Unnamed"
-
-
-def _is_glossary(described: Any, fields: dict[str, Any]) -> bool:
-    if not isinstance(described, dict) or not all(isinstance(v, str) for v in described.values()):
-        return False
-    written = as_text(fields)
-    return any(f'"{name}"' in written for name in described)
-
-
-def _labelled(label: str, points: list[Point]) -> Point:
-    if len(points) == 1 and not points[0].label and not points[0].under:
-        return Point(label, points[0].text)
-    return Point(label, under=tuple(points))
-
-
-def _words(points: list[Point] | tuple[Point, ...]) -> Iterator[str]:
-    for point in points:
-        yield " ".join(filter(None, (point.label, point.text)))
-        yield from _words(point.under)
-
-
-def _unpacked(value: Any) -> Any:
-    """The service packs JSON into strings. Its escapes could have hidden the key until now."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        parsed = parse_json(value.encode())
-        return scrub(parsed) if isinstance(parsed, dict | list) else value
-    return value
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    text = "" if value is None else as_text(value)
-    return _PLAIN_NAMES.get(text, text)
-
-
-_ONLY_WORDS = re.compile(r"[^\W\d_]+(?: [^\W\d_]+)*|No\. \d+")
+_ACTED_ON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|#(?=#)")
+"""What a terminal or a job log would act on. Other text, such as Chinese, stays readable."""
 
 
 class Limits(NamedTuple):
@@ -151,102 +46,42 @@ class Limits(NamedTuple):
     characters: int = 600
 
 
-WHOLE = Limits(*[2**31] * 3)
-
-
-class Layout:
-    """For a terminal. Each of the service's texts goes through `quote`."""
-
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self.trimmed = False
-
-    def quote(self, text: str) -> str:
-        self.trimmed |= len(text) > self._limits.characters
-        return self._inert(shorten(text, self._limits.characters))
-
-    def title(self, text: str) -> str:
-        return text
-
-    def section(self, heading: str, points: Sequence[Point]) -> str:
-        lines = list(self._lines(points, ""))
-        if (hidden := len(lines) - self._limits.lines) > 0:
-            self.trimmed = True
-            lines[-hidden:] = ["- … and more"]
-        return self._headed(heading, lines)
-
-    def _lines(self, points: Sequence[Point], indent: str) -> Iterator[str]:
-        for number, point in enumerate(points):
-            if point.is_item and number >= self._limits.items:
-                self.trimmed = True
-                yield f"{indent}- … and {len(points) - number:,} more"
-                return
-            parts = point.label and self._label(point.label), point.text and self.quote(point.text)
-            yield f"{indent}- {' '.join(filter(None, parts))}"
-            yield from self._lines(point.under, indent + "  ")
-
-    def _inert(self, text: str) -> str:
-        return plain(text)
-
-    def _label(self, label: str) -> str:
-        return f"{self.quote(label)}:"
-
-    def _headed(self, heading: str, lines: list[str]) -> str:
-        return "\n  ".join([heading, *lines])
-
-
-class MarkdownLayout(Layout):
-    def title(self, text: str) -> str:
-        return f"### {text}"
-
-    def _inert(self, text: str) -> str:
-        return code(text, len(text))
-
-    def _label(self, label: str) -> str:
-        # Letters and spaces alone can be no markup, link or mention.
-        if len(label) <= 60 and _ONLY_WORDS.fullmatch(label):
-            return f"**{label}:**"
-        return super()._label(label)
-
-    def _headed(self, heading: str, lines: list[str]) -> str:
-        return "\n".join([f"#### {heading}", "", *lines])
-
-
-# Chinese stays readable in the JSON. Only what a terminal or a job log would act on is escaped.
-_ACTIVE = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|#(?=#)")
+_WHOLE = Limits(2**31, 2**31, 2**31)
 
 
 def submission_text(task: Submission) -> str:
-    status = f" Its status is {one_line(task.task_status)}." if task.task_status else ""
+    status = f" Its status is {_one_line(task.task_status)}." if task.task_status else ""
     return plain_lines(f"{_submitted(task)}{status}\n{_follow_up(task)}")
 
 
 def list_text(tasks: TaskList) -> str:
-    from oloproof.report.figures import text_table
-
     if not tasks.items:
         return "No tasks were found."
     rows = [
-        (
-            *(shorten(one_line(cell), 60) for cell in (task.task_id, task.name, task.status)),
-            *(shorten(moment(cell), 60) for cell in (task.created_at, task.updated_at)),
-        )
-        for task in tasks.items
+        [*map(_one_line, (t.task_id, t.name, t.status)), *map(_time, (t.created_at, t.updated_at))]
+        for t in tasks.items
     ]
+    header = "Task", "Name", "Status", "Created", "Updated"
     more = f" There may be more: add `--page {tasks.next_page}`." if tasks.next_page else ""
     return (
-        f"{text_table(('Task', 'Name', 'Status', 'Created', 'Updated'), rows)}\n"
+        f"{text_table(header, [[shorten(cell, 60) for cell in row] for row in rows])}\n"
         f"{counted(len(rows), 'task')}.{more} "
         "Read one with `oloproof videoeval detail --task-id ID`."
     )
 
 
-def moment(value: Any) -> str:
-    """A Unix time, in seconds or milliseconds, as a date. Anything else as it came."""
-    for per_second in (1, 1000):
-        if is_number(value) and 10**9 * per_second <= value < 10**10 * per_second:
-            return f"{datetime.fromtimestamp(value / per_second, UTC):%Y-%m-%d %H:%M} UTC"
-    return one_line(value)
+def detail_text(task: TaskDetail, full: bool) -> str:
+    return "\n\n".join(_Report(_WHOLE if full else Limits(), markdown=False).paragraphs(task))
+
+
+def detail_markdown(task: TaskDetail, full: bool) -> str:
+    """Shorten the sections until the whole fits a pull request comment."""
+    first = _WHOLE if full else Limits()
+    for limits in (first, Limits(), Limits(30, 4, 300), Limits(12, 3, 120), Limits(4, 2, 60)):
+        parts = list(_Report(limits, markdown=True).paragraphs(task))
+        if len((text := "\n\n".join(parts) + "\n").encode()) <= MAX_BYTES:
+            return text
+    return f"{parts[0]}\n\nThe results are too large for a comment. Read them in a terminal.\n"
 
 
 def error_markdown(message: str) -> str:
@@ -256,7 +91,7 @@ def error_markdown(message: str) -> str:
 def success_json(result: Submission | TaskList | TaskDetail) -> str:
     data = msgspec.to_builtins(result)
     if isinstance(result, Submission):
-        # An upload's payload may hold a link to the video, which does not belong in a log.
+        # Keep only the ids: an upload's payload may hold a link to the video.
         data["attachment_ids"] = [each["attachment_id"] for each in data.pop("attachments")]
         data["follow_up_hint"] = _follow_up(result)
         message = _submitted(result)
@@ -279,13 +114,12 @@ def error_json(error: BaseException, message: str) -> str:
 def _envelope(status: str, message: str, data: Any, error: Any) -> str:
     head = {"status": status, "message": message, "request_id": str(uuid4())}
     text = json.dumps(head | {"data": data, "error": error}, indent=2, ensure_ascii=False)
-    return _ACTIVE.sub(lambda match: rf"\u{ord(match[0]):04x}", text)
+    return _ACTED_ON.sub(lambda match: rf"\u{ord(match[0]):04x}", text)
 
 
 def _submitted(task: Submission) -> str:
-    return (
-        f"Submitted {counted(task.submitted_video_count, 'video')} as task {plain(task.task_id)}."
-    )
+    videos = counted(task.submitted_video_count, "video")
+    return f"Submitted {videos} as task {plain(task.task_id)}."
 
 
 def _follow_up(task: Submission) -> str:
@@ -293,87 +127,151 @@ def _follow_up(task: Submission) -> str:
     return f"Check on it later with `oloproof videoeval detail --task-id {task_id}`."
 
 
-# The service's statuses are not public. One that matches none of these is shown without a claim.
-_FINISHED = re.compile("finished|success|succeeded|completed?|done", re.IGNORECASE)
-_FAILED = re.compile("fail|error|cancel|unsupported", re.IGNORECASE)
-_UNDER_WAY = re.compile(
-    "running|pending|generating|waiting|queu|processing|progress|created|confirmed", re.IGNORECASE
-)
-_ADVICE = re.compile("(overall )?(recommendations?|suggestions?|advice)|.{0,4}建议", re.IGNORECASE)
-_SMALLER = (Limits(), Limits(30, 4, 300), Limits(12, 3, 120), Limits(4, 2, 60))
+class _Report:
+    """Lays a task out for a terminal or as Markdown, in which the service's text stays text."""
+
+    def __init__(self, limits: Limits, markdown: bool) -> None:
+        self._limits, self._markdown = limits, markdown
+        self._shortened = False
+
+    def paragraphs(self, task: TaskDetail) -> Iterator[str]:
+        summary, status = task.summary, _one_line(task.task_status)
+        title = self._titled(f"Video evaluation {self._quote(task.task_id)}", summary.name)
+        yield f"### {title}" if self._markdown else title
+        facts = {"Status": status, "Updated": _time(summary.updated_at), "Prompt": summary.prompt}
+        yield "\n".join(self._titled(f"- {label}", text) for label, text in facts.items() if text)
+        if _FAILED.search(status):
+            yield "The task did not succeed. Any results below may be partial."
+            yield from self._section("What the service said", summary.result)
+            yield from self._videos(task)
+        elif _UNDER_WAY.search(status):
+            yield "The task has not finished, so there is no report yet. Check again later."
+        elif _FINISHED.fullmatch(status):
+            yield from self._results(task)
+        elif summary.result or task.detail:
+            yield "The status does not say that the task has finished, so this may be incomplete."
+            yield from self._results(task)
+        else:
+            yield "The task has no results so far. Check again later."
+        if self._shortened:
+            yield "Some of this was shortened. Add `--full` to read all of it in a terminal."
+
+    def _results(self, task: TaskDetail) -> Iterator[str]:
+        overall, advice = _unpacked(task.summary.result), []
+        if isinstance(overall, dict):
+            advice = [value for name, value in overall.items() if _ADVICE.fullmatch(name)]
+            overall = {name: v for name, v in overall.items() if not _ADVICE.fullmatch(name)}
+        yield from self._section("Conclusion", overall) or [
+            "The service gave no overall conclusion."
+        ]
+        yield from list(self._videos(task)) or ["The service gave no result for any single video."]
+        yield from self._section("Recommendations", *advice)
+
+    def _videos(self, task: TaskDetail) -> Iterator[str]:
+        """One section for each `sub_tab`, which is taken to name a video."""
+        videos: dict[str, list[Any]] = {}
+        for entry in task.detail:
+            result = {name: v for name, v in entry.items() if name not in ("key", "sub_tab")}
+            videos.setdefault(_one_line(entry["sub_tab"]), []).append(result)
+        for number, (tab, results) in enumerate(videos.items(), 1):
+            heading = self._titled(f"Video {number} of {len(videos)}", tab)
+            yield from self._section(heading, *results) or [f"{heading} has an empty result."]
+
+    def _section(self, heading: str, *values: Any) -> list[str]:
+        """A heading above an outline, or nothing if the values are empty."""
+        lines = [line for value in values for line in self._outline(value, {}, _MAX_DEPTH)]
+        if len(lines) > self._limits.lines:
+            self._shortened = True
+            lines[self._limits.lines :] = ["- … and more"]
+        if self._markdown:
+            return ["\n".join([f"#### {heading}", "", *lines])] if lines else []
+        return ["\n  ".join([heading, *lines])] if lines else []
+
+    def _outline(self, value: Any, names: dict[str, str], depth: int) -> list[str]:
+        """Any JSON value as a nested list. `names` holds the service's words for its fields."""
+        value = _unpacked(value)
+        if not isinstance(value, dict | list):
+            return [f"- {self._quote(line)}" for line in _text(value).splitlines() if line.strip()]
+        if not depth:
+            return ["- (nested too deeply to show)"]
+        if isinstance(value, list):
+            return self._list(value, names, depth - 1)
+        described = _unpacked(value.get("field_desc"))
+        if isinstance(described, dict) and all(isinstance(v, str) for v in described.values()):
+            names, value = names | described, value | {"field_desc": None}
+        lines = []
+        for name, child in value.items():
+            inner = self._outline(child, names, depth - 1)
+            if len(value) == 1 and name in _WRAPPERS:
+                return inner
+            nested = isinstance(_unpacked(child), dict)
+            lines += self._labelled(names.get(name) or _words(name), inner, nested)
+        return lines
+
+    def _list(self, items: list[Any], names: dict[str, str], depth: int) -> list[str]:
+        if all(isinstance(item, str | int | float) for item in items):
+            joined = ", ".join(map(_text, items))
+            if len(joined) <= 100 and joined.count(",") < len(items):
+                return self._outline(joined, names, depth)
+        lines = []
+        for number, item in enumerate(items[: self._limits.items], 1):
+            inner = self._outline(item, names, depth)
+            lines += self._labelled(f"No. {number}", inner, True) if inner[1:] else inner
+        if (hidden := len(items) - self._limits.items) > 0:
+            self._shortened = True
+            lines.append(f"- … and {hidden:,} more")
+        return lines
+
+    def _labelled(self, label: str, lines: list[str], nested: bool) -> list[str]:
+        # Only a label of letters and spaces is safe outside a code span.
+        if self._markdown and re.fullmatch(r"[^\W\d_]{1,20}( [^\W\d_]{1,20}){0,4}|No\. \d+", label):
+            label = f"- **{label}:**"
+        else:
+            label = f"- {self._quote(label)}:"
+        if len(lines) == 1 and not nested:
+            return [f"{label} {lines[0].removeprefix('- ')}"]
+        return [label, *(f"  {line}" for line in lines)] if lines else []
+
+    def _titled(self, ours: str, theirs: Any) -> str:
+        return f"{ours}: {self._quote(text)}" if (text := _one_line(theirs)) else ours
+
+    def _quote(self, text: str) -> str:
+        self._shortened |= len(text) > self._limits.characters
+        text = shorten(text.strip(), self._limits.characters)
+        return code(text, len(text)) if self._markdown else plain(text)
 
 
-def detail_text(task: TaskDetail, full: bool) -> str:
-    layout = Layout(WHOLE if full else Limits())
-    return "\n\n".join(_report(task, _videos(task.detail), layout))
+def _unpacked(value: Any) -> Any:
+    """Parse JSON that is packed into a string, and mask any key that its escapes were hiding."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        parsed = parse_json(value.encode())
+        return scrub(parsed) if isinstance(parsed, dict | list) else value
+    return value
 
 
-def detail_markdown(task: TaskDetail, full: bool) -> str:
-    """Sections are trimmed until the whole fits a pull request comment."""
-    videos = _videos(task.detail)
-    for limits in (WHOLE, *_SMALLER) if full else _SMALLER:
-        parts = list(_report(task, videos, MarkdownLayout(limits)))
-        if len((text := "\n\n".join(parts) + "\n").encode()) <= MAX_BYTES:
-            return text
-    return f"{parts[0]}\n\nThe results are too large for a comment. Read them in a terminal.\n"
+def _words(name: str) -> str:
+    """A field's name as words: `brandRecall` and `brand_recall` become "Brand recall"."""
+    if re.fullmatch(r"[a-z][a-z\d]*(_[a-z\d]+|[A-Z][a-z\d]+)*", name):
+        return _PLAIN_NAMES.get(name) or re.sub("_|(?=[A-Z])", " ", name).capitalize()
+    return _one_line(name) or "Unnamed"
 
 
-def _report(task: TaskDetail, videos: dict[str, list[Point]], layout: Layout) -> Iterator[str]:
-    summary, status = task.summary, one_line(task.task_status)
-    name = one_line(summary.name)
-    yield layout.title(
-        f"Video evaluation {layout.quote(task.task_id)}{name and f': {layout.quote(name)}'}"
-    )
-    facts = {
-        "Status": status,
-        "Updated": moment(summary.updated_at),
-        "Prompt": one_line(summary.prompt),
-    }
-    yield "\n".join(f"- {label}: {layout.quote(text)}" for label, text in facts.items() if text)
-    overall = outline(summary.result)
-    if _FAILED.search(status):
-        yield f"The task did not succeed{', so these results may be partial' if videos else ''}."
-        if overall:
-            yield layout.section("What the service said", overall)
-        yield from _video_sections(videos, layout)
-    elif _UNDER_WAY.search(status):
-        yield "The task has not finished, so there is no report yet. Check again later."
-    elif _FINISHED.fullmatch(status):
-        yield from _results(overall, videos, layout)
-    elif overall or videos:
-        yield "The status does not say whether the task has finished, so this may be incomplete."
-        yield from _results(overall, videos, layout)
-    else:
-        yield "The task has no results so far. Check again later."
-    if layout.trimmed:
-        yield "Some of this was shortened. Add `--full` to read all of it in a terminal."
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    text = "" if value is None else as_text(value)
+    return _PLAIN_NAMES.get(text, text)
 
 
-def _results(overall: list[Point], videos: dict[str, list[Point]], layout: Layout) -> Iterator[str]:
-    advice = [point for point in overall if _ADVICE.fullmatch(point.label)]
-    if conclusion := [point for point in overall if point not in advice]:
-        yield layout.section("Conclusion", conclusion)
-    else:
-        yield "The service gave no overall conclusion."
-    yield from _video_sections(videos, layout)
-    if not videos:
-        yield "The service gave no result for any single video."
-    if advice:
-        only = advice[0]
-        points = advice if advice[1:] else list(only.under) or [Point(text=only.text)]
-        yield layout.section("Recommendations", points)
+def _one_line(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return ", ".join(map(_one_line, value.values() if isinstance(value, dict) else value))
+    return "" if value is None else " ".join(as_text(value).split())
 
 
-def _video_sections(videos: dict[str, list[Point]], layout: Layout) -> Iterator[str]:
-    for number, (tab, points) in enumerate(videos.items(), 1):
-        heading = f"Video {number} of {len(videos)}{tab and f': {layout.quote(tab)}'}"
-        yield layout.section(heading, points) if points else f"{heading} has an empty result."
-
-
-def _videos(entries: list[dict[str, Any]]) -> dict[str, list[Point]]:
-    """Entries under the same tab are taken to describe the same video."""
-    videos: dict[str, list[Point]] = {}
-    for entry in entries:
-        result = {name: value for name, value in entry.items() if name not in ("key", "sub_tab")}
-        videos.setdefault(one_line(entry["sub_tab"]), []).extend(outline(result))
-    return videos
+def _time(value: Any) -> str:
+    """A Unix time, in seconds or milliseconds, as a date. Anything else as it came."""
+    for per_second in (1, 1000):
+        if is_number(value) and 10**9 * per_second <= value < 10**10 * per_second:
+            return f"{datetime.fromtimestamp(value / per_second, UTC):%Y-%m-%d %H:%M} UTC"
+    return _one_line(value)

@@ -9,7 +9,7 @@ import zlib
 import pytest
 from PIL import Image, ImageDraw
 
-from tests.media.suites import attempts, check, failing, passing, recording, said, verdicts
+from tests.media.suites import attempts, check, failing, matches, passing, recording, said, verdicts
 from tests.support import media
 from tests.support.media import audio_bytes, encoded, ffmpeg, image_bytes, scene, video_bytes
 
@@ -101,6 +101,63 @@ def test_a_streamed_file_has_its_real_length(project):
     for extra in ({}, {"max_silence_s": 1}):
         exactly = check(min_duration_s=2, max_duration_s=2, **extra)
         assert passing(verdicts(project, files, exactly)) == set(files)
+
+
+def streamed_sound(*parts):
+    wav = audio_bytes("wav", *parts)
+    formats = {"wav": "wav", "mp3": "mp3", "flac": "flac", "aac": "adts"}
+    return {name: ffmpeg("-i {0}", muxer, wav, piped=True) for name, muxer in formats.items()}
+
+
+def test_a_cut_file_that_states_no_length_never_passes(project):
+    speech = streamed_sound(TONE, TONE, (0.3, 0))
+    fragments = "-i {0} -c:v libx264 -g 5 -movflags frag_keyframe+empty_moov"
+    fragmented = ffmpeg(fragments, "mp4", video_bytes(), piped=True)
+    live = ffmpeg("-i {0} -c copy -live 1 -cluster_time_limit 400", "webm", video_bytes("webm"))
+    whole = {f"whole.{name}": content for name, content in speech.items()}
+    whole["whole.mp4"] = fragmented
+
+    def until(content, marker):
+        """Cut where a frame or a fragment starts, about half way."""
+        return content[: content.index(marker, len(content) // 2)]
+
+    between_frames = {
+        "a.wav": speech["wav"][:-20_000],
+        "a.mp3": until(speech["mp3"], b"\xff\xf3"),
+        "a.flac": until(speech["flac"], b"\xff\xf8"),
+        "a.aac": until(speech["aac"], b"\xff\xf1"),
+        "a.mp4": fragmented[: fragmented.rindex(b"moof") - 4],
+        "a.webm": live[: live.rindex(b"\x1f\x43\xb6\x75")],
+    }
+    within_frames = {
+        "b.wav": speech["wav"][:-1],
+        "b.mp3": between_frames["a.mp3"] + b"\xff\xf3",
+        "b.aac": speech["aac"][:-3],
+        "b.mp4": fragmented[: fragmented.rindex(b"mdat") - 4],
+    }
+    files = whole | between_frames | within_frames
+    recording(project, files, check(), check("long_enough", min_duration_s=1.95))
+    found = attempts(project)
+    bare = {name: said(attempt) for name, attempt in found.items()}
+    assert (passing(bare), failing(bare)) == (set(whole), set(within_frames))
+    assert all("Set min_duration_s" in bare[name] for name in between_frames)
+    bounded = {name: said(attempt, "long_enough") for name, attempt in found.items()}
+    assert failing(bounded) == set(files) - set(whole)
+
+
+def test_theora_that_ends_on_a_still_keeps_its_length(project):
+    stalls = "-f lavfi -i testsrc=d=1:s=160x120:r=10,tpad=stop_mode=clone:stop_duration=3"
+    files = {
+        "a.ogv": ffmpeg(f"{stalls} -c:v libtheora -q:v 7", "ogv"),
+        "a.mkv": ffmpeg(f"{stalls} -c:v libtheora -q:v 7 -g 300", "mkv"),
+    }
+    project.write("reference.mp4", ffmpeg(f"{stalls} -pix_fmt yuv420p", "mp4"))
+    exact = check(min_duration_s=3.95, max_duration_s=4.05)
+    alike = matches("video", "alike", reference_file="reference.mp4", duration_tolerance_s=0.1)
+    recording(project, files, exact, alike, check("moves", max_frozen_s=2))
+    for attempt in attempts(project).values():
+        assert (said(attempt), said(attempt, "alike")) == ("passed", "passed")
+        assert 2.7 < float(said(attempt, "moves").split()[5]) < 3.2
 
 
 def test_sizes_are_those_that_a_viewer_shows(project):

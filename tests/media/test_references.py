@@ -92,6 +92,21 @@ def test_a_colour_profile_is_applied(project):
     assert passing(against(project, image_bytes(), files, max_colour_distance=8)) == {"tagged.png"}
 
 
+def test_two_animations_must_agree_past_their_first_frame(project):
+    def animation(format, seeds, duration):
+        first, *rest = map(scene, seeds)
+        return encoded(first, format, save_all=True, append_images=rest, duration=duration)
+
+    files = {
+        "copy.webp": animation("webp", (0, 0, 1, 1, 2, 2), 100),
+        "poster.png": image_bytes(0),
+        "other.gif": animation("gif", (0, 1, 5), 200),
+    }
+    found = against(project, animation("gif", (0, 1, 2), 200), files)
+    assert passing(found) == {"copy.webp", "poster.png"}
+    assert found["other.gif"].startswith("the output has a later frame that is")
+
+
 def test_a_white_logo_is_not_taken_for_an_empty_canvas(project):
     logo = Image.new("RGBA", (320, 240), "white")
     logo.putalpha(scene().convert("L"))

@@ -22,9 +22,11 @@ Video 1 of 2: beach.mp4
     - Brand recall: 3
     - Has subtitles: no
   - Audience feedback:
-    - Student, 21:
+    - No. 1:
+      - Name: Student, 21
       - Comment: I would watch it to the end.
-    - Parent, 38:
+    - No. 2:
+      - Name: Parent, 38
       - Comment: The price shows too late.
   - Breakdown:
     - 18-24: 0.6
@@ -119,11 +121,11 @@ def test_fields_never_seen_before_are_read_as_words(read):
             "matrix": [[1, 2], [3, 4]],
         },
         video({"title": "Cut B"}, [{"key": "video_eval", "data": '{"CTR": 0.031}'}]),
-        video({"title": "Cut B"}, {"field_desc": {"scale": "1 to 5"}}),
+        video({"title": "Cut B"}, {"field_desc": "Scores run from 1 to 5"}),
     ]
     assert read(status="FINISHED", detail=entries).out.endswith(
         """\
-Video 1 of 1: Title Cut B
+Video 1 of 1: Cut B
   - Attention curve:
     - No. 1:
       - Second: 0
@@ -139,10 +141,11 @@ Video 1 of 1: Title Cut B
   - Matrix:
     - 1, 2
     - 3, 4
-  - Evaluation:
-    - CTR: 0.031
-  - About:
-    - Scale: 1 to 5
+  - No. 1:
+    - Key: Evaluation
+    - Data:
+      - CTR: 0.031
+  - About: Scores run from 1 to 5
 """
     )
 

@@ -90,8 +90,8 @@ def test_a_bad_last_file_uploads_nothing(cli, clips, project, volcengine):
 def test_all_problems_are_reported_at_once(cli, project, volcengine, mp4, encode):
     files = {
         "empty.mp4": (b"", "the file is empty"),
-        "movie.mp4": (encode("-f", "mov"), "QuickTime"),
-        "phone.mp4": (encode("-f", "3gp", source="testsrc=d=0.2:s=128x96"), "3GP"),
+        "movie.mp4": (encode("-f", "mov"), "video/quicktime"),
+        "phone.mp4": (encode("-f", "3gp", source="testsrc=d=0.2:s=128x96"), "video/3gpp"),
         "matroska.mp4": (encode("-f", "matroska"), "video/x-matroska"),
         "sound.mp4": (encode("-f", "mp4", source="sine=d=0.2"), "no video track"),
         "header.mp4": (mp4[:32] + bytes(500), "incomplete"),
