@@ -24,7 +24,7 @@ test-slow: .venv/dev
 	$(PYTEST) -n auto -m slow
 
 test-browser: .venv/dev
-	.ci/tools ffmpeg chromium
+	.ci/tools ffmpeg chromium firefox-esr nginx
 	$(PYTEST) -m browser
 
 test-container: .venv/dev

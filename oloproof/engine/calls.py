@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import sqlite3
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -52,6 +53,7 @@ class Caller:
         self._hits = self._misses = self._reusable = 0
         self._in_flight, self._unsaved = in_flight, 0
         self._timer: asyncio.TimerHandle | None = None
+        self._write_error: Exception | None = None
         self._files = features.hook("recorded_files")()
 
     @property
@@ -73,11 +75,20 @@ class Caller:
 
     def save_soon(self, answers: int = 0) -> None:
         """Answers that arrive together share a commit, but never more than were in flight."""
+        if self._write_error:
+            raise self._write_error
         self._unsaved += answers
         if self._unsaved >= self._in_flight:
             self._flush()
         elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_SAVE_WITHIN_S, self._flush)
+            self._timer = asyncio.get_running_loop().call_later(_SAVE_WITHIN_S, self._flush_later)
+
+    def _flush_later(self) -> None:
+        """Save from the timer. An error there is kept, to end the run at its next answer."""
+        try:
+            self._flush()
+        except (sqlite3.Error, OSError) as error:
+            self._write_error = error
 
     def _flush(self) -> None:
         if self._timer:
@@ -145,7 +156,7 @@ class Caller:
         if inputs and not await features.hook("files_intact")(inputs):
             return None
         self._hits += 1
-        return stored
+        return replace(stored, retries=0)
 
     async def _call(self, case: Case, replicate: int) -> Execution:
         async with self._slots:
@@ -153,6 +164,6 @@ class Caller:
             try:
                 execution = await self._system.call(case, replicate)
             except MissingEvidenceError as error:
-                return Execution(failure=error.failure)
+                return Execution(failure=error.failure, retries=error.retries)
         media = [(item.role, item.sha256, item.mime_type) for item in execution.media]
         return replace(execution, digest=digest(execution.output, media))

@@ -6,7 +6,7 @@ from itertools import accumulate
 from msgspec.structs import replace
 
 from oloproof.model.case import CaseRecord
-from oloproof.model.run import Run
+from oloproof.model.run import Run, unit_of
 from oloproof.model.values import digest
 
 _FIRST_LOOK = 10
@@ -19,9 +19,9 @@ class EarlyStop:
 
     def __init__(self, plan: Run, baseline: Run | None) -> None:
         self._plan, self._baseline = plan, baseline
-        groups: dict[str | int, list[int]] = {}
+        groups: dict[object, list[int]] = {}
         for position, record in sorted(enumerate(plan.cases), key=lambda item: item[1].id):
-            groups.setdefault(record.group_id or position, []).append(position)
+            groups.setdefault(unit_of(record), []).append(position)
         units = list(groups.values())
         # A new version draws a new order; running the same one again cannot re-roll it.
         random.Random(digest(plan.project, plan.system.version)).shuffle(units)

@@ -1,70 +1,21 @@
 """The gate: a pure function from runs and a policy to a `Result`."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import numpy as np
 from msgspec.structs import replace
 
 from oloproof import features
-from oloproof.gate.columns import Column, Mask, PairedRuns, case_means
+from oloproof.gate.columns import PairedRuns
 from oloproof.gate.metrics import Measurer
+from oloproof.gate.moves import list_moves, missing_by_cause, worsened
 from oloproof.gate.rule_kinds import check_rules, compares
-from oloproof.gate.rules import decide_rule, weigh_evidence
+from oloproof.gate.rules import UNSETTLED, decide_rule, leans_to_fail, weigh_evidence
+from oloproof.gate.sample_size import with_outlook
 from oloproof.gate.suite_changes import suite_changes
-from oloproof.model.case import CaseRecord
 from oloproof.model.errors import ExitCode
 from oloproof.model.policy import GateOptions, Policy, Rule
-from oloproof.model.result import SUITE_CHANGES, CaseMove, Decision, Gate, Measures, Result
+from oloproof.model.result import SUITE_CHANGES, Calls, Decision, Gate, Measures, Result
 from oloproof.model.run import Change, Run
-
-
-def _broke(column: Column) -> Mask:
-    return np.asarray(
-        column.paired & (case_means(column.before) == 1) & (case_means(column.after) == 0)
-    )
-
-
-def _fixed(column: Column) -> Mask:
-    return np.asarray(
-        column.paired & (case_means(column.before) == 0) & (case_means(column.after) == 1)
-    )
-
-
-def _flaky(column: Column) -> Mask:
-    return np.asarray((column.after == 0).any(axis=1) & (column.after == 1).any(axis=1))
-
-
-def cases_that(moved: Callable[[Column], Mask], table: PairedRuns) -> tuple[CaseMove, ...]:
-    criteria: dict[int, list[str]] = defaultdict(list)
-    for metric in table.metrics.values():
-        if metric.kind == "rate":
-            for index in np.flatnonzero(moved(table.column(metric.id))).tolist():
-                criteria[index].append(metric.id)
-    return tuple(
-        CaseMove(tuple(criteria[index]), table.run.cases[index], table.counterparts[index])
-        for index in sorted(criteria)
-    )
-
-
-def missing_by_cause(table: PairedRuns) -> dict[str, tuple[CaseRecord, ...]]:
-    """Most common cause first."""
-    causes: dict[str, dict[int, None]] = defaultdict(dict)
-    for metric in table.metrics.values():
-        column = table.column(metric.id)
-        absent = np.isnan(column.after).any(axis=1) & column.included & table.sampled
-        for index in np.flatnonzero(absent).tolist():
-            record = table.run.cases[index]
-            failure = record.first_failure(metric.source)
-            if failure:
-                cause = failure.cause
-            elif record.attempts:
-                cause = f"`{metric.source}` is absent, or outside its range"
-            else:
-                cause = "its shard was lost" if table.run.lost_shards else "never called"
-            causes[cause][index] = None
-    ordered = sorted(causes.items(), key=lambda item: -len(item[1]))
-    return {cause: tuple(table.run.cases[index] for index in found) for cause, found in ordered}
 
 
 def decide(
@@ -73,20 +24,22 @@ def decide(
     """Decide every rule of `policy`. By default `options` are those that the run remembers."""
     options = options or run.options
     check_rules(policy, run)
-    table = PairedRuns(run, baseline)
-    measurer = Measurer(table)
-    applies = {rule.id: _applies(rule, table, options.baseline_required) for rule in policy.rules}
-    decisions = [decide_rule(rule, measurer) for rule in policy.rules if applies[rule.id]]
-    changes = _changes(run, baseline)
+    runs, changes = PairedRuns(run, baseline), _changes(run, baseline)
+    measurer = Measurer(runs)
+    rules = [rule for rule in policy.rules if _applies(rule, runs, options)]
+    decisions = [with_outlook(decide_rule(rule, measurer), measurer) for rule in rules]
+    decisions = _without_rescue(decisions, runs, changes)
     if options.review_changes and any(change.weakens for change in changes):
-        # It blocks whatever `block_on` says, since that too is the PR's to edit.
+        # It blocks whatever `block_on` says, since a pull request can edit that too.
         review = Rule(SUITE_CHANGES, metric="", kind="suite_change")
         decisions.append(Decision(review, "MANUAL_REVIEW", "suite_weakened", "block"))
     if options.accepted_by:
         decisions = [_accept(decision, options.accepted_by) for decision in decisions]
-    overall = measurer.measures(policy)
+
+    overall, cases_that = measurer.measures(policy), list_moves(runs)
     scopes = sorted({scope for record in run.cases for scope in record.slices.items()})
     exit_code = _exit_code(run, decisions, overall)
+    ungrouped = [not record.group_id for record in run.cases]
     return Result(
         overall.metrics,
         overall.baseline_metrics,
@@ -96,13 +49,14 @@ def decide(
         gate=_gate(exit_code, decisions),
         exit_code=int(exit_code),
         decisions=tuple(decisions),
-        undecided=tuple(rule for rule in policy.rules if not applies[rule.id]),
+        undecided=tuple(rule for rule in policy.rules if rule not in rules),
         slices={"=".join(scope): measurer.measures(policy, scope) for scope in scopes},
         changes=changes,
-        broke=cases_that(_broke, table),
-        fixed=cases_that(_fixed, table),
-        flaky=cases_that(_flaky, table),
-        missing_causes=missing_by_cause(table),
+        broke=cases_that("broke"),
+        fixed=cases_that("fixed"),
+        flaky=cases_that("flaky"),
+        worsened=worsened(runs, policy),
+        missing_causes=missing_by_cause(runs),
         judges={
             metric.id: features.hook("agreement_of")(
                 metric.validation, policy.agreement_for(metric.id)
@@ -110,6 +64,8 @@ def decide(
             for metric in run.metrics
             if metric.validation
         },
+        calls=_calls(run),
+        copies=sum(ungrouped) - len(set(runs.units[ungrouped].tolist())),
     )
 
 
@@ -117,20 +73,20 @@ def is_settled(run: Run, baseline: Run | None) -> bool:
     """Whether more cases could no longer change the gate's answer."""
     measurer = Measurer(PairedRuns(run, baseline))
     rules = [rule for rule in run.policy.rules if baseline or not compares(rule)]
-    decisions = [weigh_evidence(rule, measurer, with_outlook=False) for rule in rules]
+    decisions = [weigh_evidence(rule, measurer) for rule in rules]
     if any(d.state == "FAIL" and d.effect == "block" for d in decisions):
         return True
-    return bool(decisions) and all(d.state != "INSUFFICIENT_EVIDENCE" for d in decisions)
+    return bool(decisions) and all(d.state != UNSETTLED for d in decisions)
 
 
-def _applies(rule: Rule, table: PairedRuns, baseline_required: bool) -> bool:
+def _applies(rule: Rule, runs: PairedRuns, options: GateOptions) -> bool:
     if not compares(rule):
         return True
-    if table.baseline is None:
-        return baseline_required
+    if runs.baseline is None:
+        return options.baseline_required
     # A new rule on a slice of new cases has nothing to compare until it is merged.
-    is_new = rule.scope and all(old.scope != rule.scope for old in table.baseline.policy.rules)
-    return not is_new or bool((table.within(rule.scope) & table.in_baseline).any())
+    is_new = rule.scope and all(old.scope != rule.scope for old in runs.baseline.policy.rules)
+    return not is_new or bool((runs.within(rule.scope) & runs.in_baseline).any())
 
 
 def _changes(run: Run, baseline: Run | None) -> tuple[Change, ...]:
@@ -140,10 +96,46 @@ def _changes(run: Run, baseline: Run | None) -> tuple[Change, ...]:
     return suite_changes(baseline, run) if baseline else ()
 
 
+def _without_rescue(
+    decisions: list[Decision], runs: PairedRuns, changes: Sequence[Change]
+) -> list[Decision]:
+    """Fail each rule that fails on the cases that the base has, whatever cases were added."""
+    added = {
+        change.id for change in changes if (change.subject, change.action) == ("case", "added")
+    }
+    if not added:
+        return decisions
+    on_base_cases = Measurer(runs, only=~runs.having_ids(added))
+
+    def checked(decision: Decision) -> Decision:
+        if decision.state == "FAIL":
+            return decision
+        earlier = weigh_evidence(decision.rule, on_base_cases)
+        if earlier.state == "FAIL" and (earlier.effect == "block" or decision.effect == "allow"):
+            return replace(earlier, reason="fails_on_base_cases")
+        if runs.run.status == "stopped_early" and leans_to_fail(earlier):
+            return replace(earlier, effect="block")  # The cases not yet called could fail it.
+        return decision
+
+    return [checked(decision) for decision in decisions]
+
+
 def _accept(decision: Decision, person: str) -> Decision:
     if decision.state != "MANUAL_REVIEW":
         return decision
     return replace(decision, effect="allow", accepted_by=person)
+
+
+def _calls(run: Run) -> Calls:
+    attempts = [a for record in run.cases for a in (*record.attempts, *record.confirmations)]
+    verdicts = [v for attempt in attempts for v in attempt.verdicts.values() if v.usage]
+    for by_criterion in run.alignment.regraded.values() if run.alignment else ():
+        verdicts += [verdict for regraded in by_criterion.values() for verdict in regraded]
+    return Calls(
+        system=run.cache.execution_misses,
+        judge=sum(verdict.usage.calls for verdict in verdicts if verdict.usage),
+        retried=sum(attempt.execution.retries for attempt in attempts),
+    )
 
 
 def _exit_code(run: Run, decisions: Sequence[Decision], overall: Measures) -> ExitCode:
@@ -154,10 +146,16 @@ def _exit_code(run: Run, decisions: Sequence[Decision], overall: Measures) -> Ex
         return ExitCode.ERROR
     if "MANUAL_REVIEW" in blocking:
         return ExitCode.MANUAL_REVIEW
-    nothing_seen = all(estimate.estimate is None for estimate in overall.metrics.values())
-    if blocking or nothing_seen or (run.outage and not decisions):
+    if blocking or _saw_nothing(run, overall) or (run.outage and not decisions):
         return ExitCode.INSUFFICIENT_EVIDENCE
     return ExitCode.ALLOW
+
+
+def _saw_nothing(run: Run, overall: Measures) -> bool:
+    if all(metric.kind == "preference" for metric in run.metrics):
+        # A pairwise judge has no figure until there is a baseline, so the answers are enough.
+        return all(a.execution.failure for record in run.cases for a in record.attempts)
+    return all(estimate.estimate is None for estimate in overall.metrics.values())
 
 
 def _gate(exit_code: ExitCode, decisions: Sequence[Decision]) -> Gate:

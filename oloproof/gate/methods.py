@@ -1,141 +1,186 @@
-"""Choose the interval method that fits the data, and bind the data to it."""
+"""Choose the interval method that fits a set of cases, and bind their values to it."""
 
+import dataclasses
 import math
 from bisect import bisect_left
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from oloproof import stats
-from oloproof.gate.columns import Floats, Units, case_means
+from oloproof.gate.columns import Floats, Integers, Mask, case_means, divide
+from oloproof.model.case import CaseRecord
 from oloproof.model.policy import Inference
 from oloproof.model.run import Metric
+from oloproof.stats import Interval
 from oloproof.stats.quantile import confidence_for_each_side, difference_of
 
 
 class Method(NamedTuple):
     name: str
     estimate: float | None
-    interval: Callable[[float], stats.Interval]
+    interval: Callable[[float], Interval]
     """Takes a scale: 1 for the data seen, 2 for twice as much that looks the same."""
 
 
-def mean_method(metric: Metric, values: Floats, units: Units, inference: Inference) -> Method:
-    worst, best = case_means(values, metric.low), case_means(values, metric.high)
-    estimate = _estimate(units, case_means(values), worst, best)
-    if not _is_binomial(metric, units, values):
-        interval = _betting(units, worst, best, (metric.low, metric.high), inference)
-        return Method(_betting_name("mean", units), estimate, interval)
-    passed, missing = int(worst.sum()), int((best - worst).sum())
+@dataclass(frozen=True)
+class Selection:
+    """The cases that one interval rests on."""
 
-    def exact(scale: float) -> stats.Interval:
-        good, lost, n = _scaled([passed, missing], len(worst), scale)
-        return stats.rate_interval(good, n, missing=lost, confidence=inference.confidence)
+    metric: Metric
+    inference: Inference
+    units: Integers
+    """The unit of each case, numbered from 0 without gaps."""
+    planned: int | None
+    """Under early stopping, how many units the whole suite has."""
+
+    @cached_property
+    def unit_count(self) -> int:
+        return int(self.units.max(initial=-1)) + 1
+
+    def has_one_value_a_unit(self, *sides: Floats) -> bool:
+        return self.unit_count == len(self.units) and all(side.shape[1] == 1 for side in sides)
+
+    def unit_means(self, per_case: Floats) -> Floats:
+        """Average each unit's cases that are not NaN."""
+        seen = ~np.isnan(per_case)
+        totals = np.bincount(self.units[seen], per_case[seen], self.unit_count)
+        return divide(totals, np.bincount(self.units[seen], minlength=self.unit_count))
+
+    def planned_at(self, scale: float) -> int | None:
+        return self.planned and max(self.planned, round(self.unit_count * scale))
+
+
+class Observations(NamedTuple):
+    """One run's side of a selection."""
+
+    values: Floats
+    """A row for each case and a column for each call, NaN where evidence is missing."""
+    records: Callable[[], list[CaseRecord]]
+    """The same cases in full, for a metric that needs more than a number from each verdict."""
+
+
+def mean_level(selection: Selection, side: Observations) -> Method:
+    metric, values = selection.metric, side.values
+    worst, best = (np.where(np.isnan(values), end, values) for end in (metric.low, metric.high))
+    estimate = _estimate(selection, case_means(values), worst, best)
+    if metric.kind != "rate" or not _is_exact(selection, values):
+        interval = _bounded_mean(selection, worst, best, (metric.low, metric.high))
+        return Method(_name(selection, "mean"), estimate, interval)
+    counts = [int(worst.sum()), int((best - worst).sum())]
+
+    def exact(scale: float) -> Interval:
+        passed, missing, n = _scaled(counts, len(worst), scale)
+        confidence = selection.inference.confidence
+        return stats.rate_interval(passed, n, missing=missing, confidence=confidence)
 
     return Method("clopper_pearson@1", estimate, exact)
 
 
-def mean_difference_method(
-    metric: Metric, before: Floats, after: Floats, units: Units, inference: Inference
-) -> Method:
-    """Every row of `before` has at least one observation."""
-    old = case_means(before)
-    worst, best = case_means(after, metric.low) - old, case_means(after, metric.high) - old
-    estimate = _estimate(units, case_means(after) - old, worst, best)
-    span = metric.high - metric.low
-    name = inference.difference_method
+def mean_difference(selection: Selection, before: Observations, after: Observations) -> Method:
+    """Bound the change in a mean. Each case has at least one observation on the baseline."""
+    metric, old, new = selection.metric, case_means(before.values), after.values
+    worst, best = (
+        np.where(np.isnan(new), end, new) - old[:, None] for end in (metric.low, metric.high)
+    )
+    estimate = _estimate(selection, case_means(new) - old, worst, best)
+    span = metric.high if metric.kind == "preference" else metric.high - metric.low
+    name = selection.inference.difference_method
     if metric.kind == "rate" and name == "bounded_paired_difference@1":
-        interval = _betting(units, worst, best, (-span, span), inference, stats.EVEN_BETS)
+        interval = _bounded_mean(selection, worst, best, (-span, span), stats.EVEN_BETS)
         return Method(name, estimate, interval)
-    if not (_is_binomial(metric, units, after) and before.shape[1] == 1):
-        interval = _betting(units, worst, best, (-span, span), inference)
-        return Method(_betting_name("difference", units), estimate, interval)
+    if metric.kind != "rate" or not _is_exact(selection, before.values, new):
+        interval = _bounded_mean(selection, worst, best, (-span, span))
+        return Method(_name(selection, "difference"), estimate, interval)
     absent = worst < best
     cells = [worst > 0, best < 0, absent & (best > 0), absent & (worst < 0)]
     counts = [int(cell.sum()) for cell in cells]
 
-    def exact(scale: float) -> stats.Interval:
+    def exact(scale: float) -> Interval:
         gained, lost, could_gain, could_lose, n = _scaled(counts, len(worst), scale)
+        confidence = selection.inference.confidence
         return stats.paired_rate_interval(
-            gained,
-            lost,
-            n,
-            could_gain=could_gain,
-            could_lose=could_lose,
-            confidence=inference.confidence,
+            gained, lost, n, could_gain=could_gain, could_lose=could_lose, confidence=confidence
         )
 
     return Method(name, estimate, exact)
 
 
-def _is_binomial(metric: Metric, units: Units, values: Floats) -> bool:
-    """One pass or fail for each independent case, in a number fixed beforehand."""
-    return metric.kind == "rate" and values.shape[1] == 1 and units.are_cases and not units.planned
+def _is_exact(selection: Selection, *sides: Floats) -> bool:
+    """Whether there is one result for each independent case, in a number fixed beforehand."""
+    return selection.has_one_value_a_unit(*sides) and not selection.planned
 
 
-def _betting_name(quantity: str, units: Units) -> str:
-    return f"{'sequential_' if units.planned else ''}betting_{quantity}@1"
+def _name(selection: Selection, quantity: str) -> str:
+    return f"{'sequential_betting' if selection.planned else 'betting'}_{quantity}@1"
 
 
-def _betting(
-    units: Units,
+def _bounded_mean(
+    selection: Selection,
     worst: Floats,
     best: Floats,
     limits: tuple[float, float],
-    inference: Inference,
     bets: tuple[float, ...] | None = None,
-) -> Callable[[float], stats.Interval]:
-    lows, highs = units.means(worst), units.means(best)
+) -> Callable[[float], Interval]:
+    """Bound a mean, given each call's value with anything missing at its worst and its best."""
+    lows, highs = (selection.unit_means(values.mean(axis=1)) for values in (worst, best))
     return lambda scale: stats.mean_interval(
         lows,
         *limits,
         best=highs,
         counts=np.full(len(lows), scale),
-        planned=units.planned_at(scale),
+        planned=selection.planned_at(scale),
         bets=bets,
-        confidence=inference.confidence,
+        confidence=selection.inference.confidence,
     )
 
 
-def _estimate(units: Units, seen: Floats, worst: Floats, best: Floats) -> float | None:
-    """The observed mean, kept within what the missing cases leave possible."""
+def _estimate(selection: Selection, seen: Floats, worst: Floats, best: Floats) -> float | None:
+    """The observed mean, kept within what the missing calls leave possible."""
     if np.isnan(seen).all():
         return None
-    observed = np.nanmean(units.means(seen))
-    return float(np.clip(observed, units.means(worst).mean(), units.means(best).mean()))
+    least, most = (selection.unit_means(values.mean(axis=1)).mean() for values in (worst, best))
+    return float(np.clip(np.nanmean(selection.unit_means(seen)), least, most))
 
 
 def _scaled(counts: list[int], n: int, scale: float) -> list[int]:
-    """The counts and their total, in the same proportions."""
+    """Multiply the counts and their total, keeping their proportions."""
     scaled = [round(count * scale) for count in counts]
     return [*scaled, max(round(n * scale), sum(scaled))]
 
 
-def quantile_method(quantile: float, values: Floats, units: Units, confidence: float) -> Method:
-    if not (units.are_cases and values.shape[1] == 1):
-        return _clustered(quantile, values, units, confidence)
+def quantile_level(selection: Selection, side: Observations) -> Method:
+    quantile, values = selection.metric.quantile, side.values
+    assert quantile
+    if not selection.has_one_value_a_unit(values):
+        return _quantile_of_related_calls(selection, quantile, values)
     seen = np.sort(values[~np.isnan(values)])
 
-    def interval(scale: float) -> stats.Interval:
+    def interval(scale: float) -> Interval:
         ranks = (np.arange(round(len(seen) * scale)) / scale).astype(int)
         return stats.quantile_interval(
             seen[np.minimum(ranks, len(seen) - 1)],
             quantile,
             missing=round((len(values) - len(seen)) * scale),
-            planned=units.planned_at(scale),
-            confidence=confidence,
+            planned=selection.planned_at(scale),
+            confidence=selection.inference.confidence,
         )
 
     estimate = stats.quantile_estimate(seen, quantile) if len(seen) else None
-    return Method(f"{'sequential_' if units.planned else ''}order_statistics@1", estimate, interval)
+    prefix = "sequential_" if selection.planned else ""
+    return Method(f"{prefix}order_statistics@1", estimate, interval)
 
 
-def quantile_difference_method(
-    quantile: float, before: Floats, after: Floats, units: Units, confidence: float
-) -> Method:
-    each = confidence_for_each_side(confidence)
-    old, new = (quantile_method(quantile, side, units, each) for side in (before, after))
+def quantile_difference(selection: Selection, before: Observations, after: Observations) -> Method:
+    """Bound the change in a quantile by one bound from each side, at half the error each."""
+    inference = selection.inference
+    each = replace(inference, confidence=confidence_for_each_side(inference.confidence))
+    stricter = dataclasses.replace(selection, inference=each)
+    old, new = quantile_level(stricter, before), quantile_level(stricter, after)
     estimate = None if old.estimate is None or new.estimate is None else new.estimate - old.estimate
     return Method(
         new.name.replace("@", "_difference@"),
@@ -144,40 +189,32 @@ def quantile_difference_method(
     )
 
 
-def _clustered(quantile: float, values: Floats, units: Units, confidence: float) -> Method:
-    """For calls that come in related sets, where order statistics would count each as new.
+def _quantile_of_related_calls(selection: Selection, quantile: float, values: Floats) -> Method:
+    """Bound a quantile of replicates or groups, which order statistics would count as new cases.
 
-    The share of a unit's calls at or below a value is a bounded score, so its interval says
-    whether that value is surely above the quantile, or surely below.
+    The share of calls at or below a value is a bounded mean, so its interval says whether that
+    value is surely above the quantile, or surely below.
     """
-    absent = np.isnan(values)
+    name, absent = _name(selection, "quantile"), np.isnan(values)
     candidates = np.unique(values[~absent])
-
-    def shares(index: int, missing_below: bool) -> Floats:
-        below = (values <= candidates[index]) | (absent & missing_below)
-        return units.means(below.mean(axis=1))
-
-    def value_at(index: int) -> float:
-        return float(candidates[index]) if index < len(candidates) else math.inf
-
-    def interval(scale: float) -> stats.Interval:
-        def bounds(share: Floats) -> stats.Interval:
-            counts, planned = np.full(units.count, scale), units.planned_at(scale)
-            return stats.mean_interval(
-                share, 0, 1, counts=counts, planned=planned, confidence=confidence
-            )
-
-        indexes = range(len(candidates))
-        upper = bisect_left(indexes, True, key=lambda i: bounds(shares(i, False)).lower >= quantile)
-        lower = bisect_left(indexes, True, key=lambda i: bounds(shares(i, True)).upper >= quantile)
-        if lower == 0 and bounds(units.means(absent.mean(axis=1))).upper >= quantile:
-            return stats.Interval(-math.inf, value_at(upper))
-        return stats.Interval(value_at(min(lower, len(candidates) - 1)), value_at(upper))
-
+    indexes, last = range(len(candidates)), len(candidates) - 1
     if not len(candidates):
-        return Method("betting_quantile@1", None, lambda _: stats.Interval(-math.inf, math.inf))
-    wanted = quantile * shares(len(candidates) - 1, False).mean() - 1e-12
-    middle = bisect_left(
-        range(len(candidates)), True, key=lambda i: bool(shares(i, False).mean() >= wanted)
-    )
-    return Method("betting_quantile@1", value_at(middle), interval)
+        return Method(name, None, lambda _: Interval(-math.inf, math.inf))
+
+    def share_up_to(index: int) -> float:
+        return float(selection.unit_means((values <= candidates[index]).mean(axis=1)).mean())
+
+    def interval(scale: float) -> Interval:
+        def share(below: Mask) -> Interval:
+            return _bounded_mean(selection, below * 1.0, (below | absent) * 1.0, (0, 1))(scale)
+
+        high = bisect_left(indexes, quantile, key=lambda i: share(values <= candidates[i]).lower)
+        low = bisect_left(indexes, quantile, key=lambda i: share(values <= candidates[i]).upper)
+        unbounded = low == 0 and share(np.zeros_like(absent)).upper >= quantile
+        return Interval(
+            -math.inf if unbounded else float(candidates[min(low, last)]),
+            math.inf if high > last else float(candidates[high]),
+        )
+
+    middle = bisect_left(indexes, quantile * share_up_to(last) - 1e-12, key=share_up_to)
+    return Method(name, float(candidates[middle]), interval)

@@ -6,20 +6,31 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from oloproof.gate.columns import Floats, Mask, PairedRuns, Scope, Units, case_means
-from oloproof.gate.methods import (
-    Method,
-    mean_difference_method,
-    mean_method,
-    quantile_difference_method,
-    quantile_method,
-)
-from oloproof.model.policy import Inference, Policy
+from oloproof.gate import methods
+from oloproof.gate.columns import Floats, Mask, PairedRuns, case_means
+from oloproof.gate.methods import Method, Observations, Selection
+from oloproof.model.case import CaseRecord
+from oloproof.model.policy import Inference, Policy, Scope
 from oloproof.model.result import Difference, Estimate, Measures
-from oloproof.model.run import LATENCY
+from oloproof.model.run import LATENCY, Metric
 from oloproof.stats import Interval
 
 B = TypeVar("B", Estimate, Difference)
+
+
+class MetricKind(NamedTuple):
+    level: Callable[[Selection, Observations], Method]
+    difference: Callable[[Selection, Observations, Observations], Method]
+    lists_falls: bool = False
+    """Each case has a number of its own, so reports list the cases that fell furthest."""
+
+
+METRIC_KINDS = {
+    "rate": MetricKind(methods.mean_level, methods.mean_difference),
+    "score": MetricKind(methods.mean_level, methods.mean_difference, lists_falls=True),
+    "preference": MetricKind(methods.mean_level, methods.mean_difference, lists_falls=True),
+    "quantile": MetricKind(methods.quantile_level, methods.quantile_difference),
+}
 
 
 class Measured(NamedTuple, Generic[B]):
@@ -30,128 +41,132 @@ class Measured(NamedTuple, Generic[B]):
 
 
 class Measurer:
-    def __init__(self, table: PairedRuns) -> None:
-        self.table = table
+    """Measures the metrics of a pair of runs, over all their cases or `only` some."""
+
+    def __init__(self, runs: PairedRuns, only: Mask | None = None) -> None:
+        self.runs, self._only = runs, only
         # The report's tables and the rules usually ask for the same intervals.
         self.level = cache(self._level)
         self.difference = cache(self._difference)
 
     def measures(self, policy: Policy, scope: Scope = None) -> Measures:
-        asked = [(name, scope, policy.inference_for(name)) for name in self.table.metrics]
-        compared = [q for q in asked if self.table.baseline and self.comparable(q[0])]
-        return Measures(
-            metrics={query[0]: self.level(*query).bounds for query in asked},
-            baseline_metrics={query[0]: self._baseline_level(*query) for query in compared},
-            differences={
-                query[0]: self.difference(*query).bounds
-                for query in compared
-                if self.timed_alike(query[0])
-            },
-        )
+        """Measure every metric, each in the way that its first rule decides it."""
+        levels, baseline_levels, differences = {}, {}, {}
+        for name, metric in self.runs.metrics.items():
+            query = name, scope, policy.inference_for(name)
+            levels[name] = self.level(*query).bounds
+            if self.runs.baseline and self.comparable(name):
+                if metric.kind != "preference":
+                    baseline_levels[name] = self._baseline_level(*query)
+                if self.timed_alike(name):
+                    differences[name] = self.difference(*query).bounds
+        return Measures(levels, baseline_levels, differences)
+
+    def within(self, scope: Scope) -> Mask:
+        chosen = self.runs.within(scope)
+        return chosen if self._only is None else chosen & self._only
+
+    def included(self, metric_id: str, scope: Scope) -> Mask:
+        return self.runs.column(metric_id).included & self.within(scope)
 
     def comparable(self, metric_id: str, scope: Scope = None) -> bool:
         """Whether any case can be set beside the baseline under the same grading."""
-        column, within = self.table.column(metric_id), self.table.within(scope)
-        paired, included = column.paired & within, column.included & within
-        if not np.isnan(column.before[paired]).all():
+        column, included = self.runs.column(metric_id), self.included(metric_id, scope)
+        if column.before.observed[column.paired & included].any():
             return True
-        # Nothing to compare with. That is the baseline's own gap unless the suite changed.
-        return bool(paired.sum() == included.sum())
-
-    def unpairable_share(self, metric_id: str, scope: Scope) -> float:
-        """Of the cases that the baseline has, those that edits have made incomparable."""
-        column = self.table.column(metric_id)
-        shared = column.included & self.table.within(scope) & self.table.in_baseline
-        return int((shared & ~column.paired).sum()) / max(int(shared.sum()), 1)
-
-    def leaves_range(self, metric_id: str, scope: Scope) -> bool:
-        return bool((self.table.column(metric_id).outside & self.table.within(scope)).any())
+        # With no pair at all, the gap is the baseline's own only if the suite is unchanged.
+        return bool(column.paired[included].all())
 
     def timed_alike(self, metric_id: str) -> bool:
-        run, baseline = self.table.run, self.table.baseline
-        if self.table.metrics[metric_id].source != LATENCY:
+        run, baseline = self.runs.run, self.runs.baseline
+        if self.runs.metrics[metric_id].source != LATENCY:
             return True
         return baseline is not None and run.job is not None and run.job == baseline.job
 
-    def failures(self, metric_id: str, scope: Scope, regressions: bool) -> tuple[int, int]:
-        """Cases known to fail some replicate, and those that do or still could."""
-        column = self.table.column(metric_id)
-        chosen = column.included & self.table.within(scope)
-        if regressions:
-            chosen &= column.paired & (case_means(column.before) == 1)
-        values = column.after[chosen]
-        return int((values == 0).any(axis=1).sum()), int((values != 1).any(axis=1).sum())
+    def _select(self, metric: Metric, inference: Inference, whole: Mask) -> tuple[Mask, Selection]:
+        """Narrow `whole` to the cases that were drawn, and number their units."""
+        units, drawn = self.runs.units, whole & self.runs.sampled
+        planned = len(np.unique(units[whole])) if self.runs.run.sequential else None
+        numbers = np.unique(units[drawn], return_inverse=True)[1]
+        return drawn, Selection(metric, inference, numbers, planned)
 
-    def _units(self, whole: Mask) -> tuple[Mask, Units]:
-        groups, drawn = self.table.groups, whole & self.table.sampled
-        planned = len(np.unique(groups[whole])) if self.table.run.sequential else None
-        return drawn, Units(np.unique(groups[drawn], return_inverse=True)[1], planned)
+    def _observe(self, selection: Selection, drawn: Mask, of_baseline: bool) -> Observations:
+        runs, metric = self.runs, selection.metric
+        column = runs.column(metric.id)
+        values = (column.before if of_baseline else column.after).values[drawn]
+
+        def records() -> list[CaseRecord]:
+            case_at = runs.baseline_case if of_baseline else runs.run.cases.__getitem__
+            return [case_at(at) or CaseRecord("", "", "") for at in np.flatnonzero(drawn).tolist()]
+
+        # The guarantee rests on the declared range, so a value outside it is not evidence.
+        return Observations(np.where(outside_range(values, metric), np.nan, values), records)
 
     def _level(self, metric_id: str, scope: Scope, inference: Inference) -> Measured[Estimate]:
-        column, within = self.table.column(metric_id), self.table.within(scope)
-        excluded = int((within & ~column.included).sum())
-        return self._level_of(
-            metric_id, column.after, column.included & within, excluded, inference
-        )
+        return self._level_of(metric_id, scope, inference, of_baseline=False)
 
     def _baseline_level(self, metric_id: str, scope: Scope, inference: Inference) -> Estimate:
-        column = self.table.column(metric_id)
-        chosen = column.paired & self.table.within(scope)
-        return self._level_of(metric_id, column.before, chosen, 0, inference).bounds
+        return self._level_of(metric_id, scope, inference, of_baseline=True).bounds
 
     def _level_of(
-        self, metric_id: str, values: Floats, chosen: Mask, excluded: int, inference: Inference
+        self, metric_id: str, scope: Scope, inference: Inference, of_baseline: bool
     ) -> Measured[Estimate]:
-        metric = self.table.metrics[metric_id]
-        drawn, units = self._units(chosen)
-        values = values[drawn]
-        if metric.quantile:
-            method = quantile_method(metric.quantile, values, units, inference.confidence)
-        else:
-            method = mean_method(metric, values, units, inference)
-        missing = int(np.isnan(values).any(axis=1).sum())
+        metric, column = self.runs.metrics[metric_id], self.runs.column(metric_id)
+        within = self.within(scope)
+        chosen = within & (column.paired if of_baseline else column.included)
+        drawn, selection = self._select(metric, inference, chosen)
+        side = self._observe(selection, drawn, of_baseline)
+        method = METRIC_KINDS[metric.kind].level(selection, side)
+        missing = int(np.isnan(side.values).any(axis=1).sum())
         estimate = Estimate(
-            *_interval_fields(method),
+            *_estimate_and_ends(method),
             missing=missing,
-            excluded=excluded,
+            excluded=0 if of_baseline else int((within & ~column.included).sum()),
             method=method.name,
             confidence=inference.confidence,
-            observed=len(values) - missing,
-            passed=int((values == 1).all(axis=1).sum()) if metric.kind == "rate" else None,
+            observed=len(side.values) - missing,
+            passed=int((side.values == 1).all(axis=1).sum()) if metric.kind == "rate" else None,
         )
-        return Measured(estimate, method.interval, len(values))
+        return Measured(estimate, method.interval, len(side.values))
 
     def _difference(
         self, metric_id: str, scope: Scope, inference: Inference
     ) -> Measured[Difference]:
-        metric, column = self.table.metrics[metric_id], self.table.column(metric_id)
-        within = self.table.within(scope)
-        no_baseline = np.isnan(column.before).all(axis=1)
-        drawn, units = self._units(column.paired & within & ~no_baseline)
-        before, after = column.before[drawn], column.after[drawn]
-        if metric.quantile:
-            confidence = inference.confidence
-            method = quantile_difference_method(metric.quantile, before, after, units, confidence)
-        else:
-            method = mean_difference_method(metric, before, after, units, inference)
-        change = case_means(after) - case_means(before)
-        missing = int(np.isnan(after).any(axis=1).sum())
+        metric, column = self.runs.metrics[metric_id], self.runs.column(metric_id)
+        within = self.within(scope)
+        drawn, selection = self._select(metric, inference, column.paired & within)
+        unknown = np.zeros_like(drawn)
+        unknown[drawn] = np.isnan(self._observe(selection, drawn, True).values).all(axis=1)
+        drawn, selection = self._select(metric, inference, column.paired & within & ~unknown)
+        before, after = (
+            self._observe(selection, drawn, True),
+            self._observe(selection, drawn, False),
+        )
+        method = METRIC_KINDS[metric.kind].difference(selection, before, after)
+        change = case_means(after.values) - case_means(before.values)
+        missing = int(np.isnan(after.values).any(axis=1).sum())
         difference = Difference(
-            *_interval_fields(method),
+            *_estimate_and_ends(method),
             missing=missing,
             excluded=int((within & ~column.included).sum()),
             method=method.name,
             confidence=inference.confidence,
-            paired=len(after) - missing,
+            paired=len(change) - missing,
             gained=int((change > 0).sum()),
             lost=int((change < 0).sum()),
-            baseline_missing=int((column.paired & within & no_baseline & self.table.sampled).sum()),
+            baseline_missing=int(unknown.sum()),
             unpaired=int((within & column.included & ~column.paired).sum()),
         )
-        return Measured(difference, method.interval, len(after))
+        return Measured(difference, method.interval, len(change))
 
 
-def _interval_fields(method: Method) -> tuple[float | None, float, float]:
+def outside_range(values: Floats, metric: Metric) -> Mask:
+    return np.asarray(
+        ((values < metric.low) | (values > metric.high)) & (metric.kind != "quantile")
+    )
+
+
+def _estimate_and_ends(method: Method) -> tuple[float | None, float, float]:
     lower, upper = method.interval(1)
     estimate = method.estimate
     return None if estimate is None else min(max(estimate, lower), upper), lower, upper

@@ -10,11 +10,13 @@ from oloproof.model.run import Change, Metric, SuiteDefinition
 
 _IDENTITY = ("metric", "kind", "scope", "direction")
 _JUDGING = ("min_judge_agreement", "judge_bias")
+_SYSTEM_ALLOWANCES = ("timeout_s", "http.retries", "http.max_reply_bytes")
+_SYSTEM_CHECKS = ("http.version_path", "http.ready_path")
 _HIGHER_IS_LOOSER = ("max", "margin", "max_failures", "max_regressions", "max_missing_fraction")
 
 
 def suite_changes(old: SuiteDefinition, new: SuiteDefinition) -> tuple[Change, ...]:
-    changes = [*_rules(old, new), *_evaluators(old, new), *_cases(old, new)]
+    changes = [*_system(old, new), *_rules(old, new), *_evaluators(old, new), *_cases(old, new)]
     if new.replicates != old.replicates:
         fewer = new.replicates < old.replicates
         detail = f"{old.replicates} → {new.replicates}"
@@ -24,6 +26,24 @@ def suite_changes(old: SuiteDefinition, new: SuiteDefinition) -> tuple[Change, .
         detail = "on" if new.policy.early_stopping else "off"
         changes.insert(0, Change("setting", "early_stopping", "edited", hides, detail))
     return tuple(changes)
+
+
+def _system(old: SuiteDefinition, new: SuiteDefinition) -> Iterator[Change]:
+    """List the edits to `system`. Dropping a check, or allowing more time or tries, weakens."""
+    before, after = old.system_settings, new.system_settings
+    if before is None or after is None:
+        return
+    for key in before | after:
+        was, now = before.get(key), after.get(key)
+        if was == now:
+            continue
+        allows_more = key in _SYSTEM_ALLOWANCES and None not in (was, now) and now > was
+        weakens = allows_more or (key in _SYSTEM_CHECKS and was is not None)
+        if was is None or now is None:
+            yield Change("setting", f"system.{key}", "added" if was is None else "removed", weakens)
+        else:
+            detail = "" if isinstance(now, dict) else f"{was} → {now}"
+            yield Change("setting", f"system.{key}", "edited", weakens, detail)
 
 
 def swapped_input_files(old: SuiteDefinition, new: SuiteDefinition) -> Iterator[Change]:

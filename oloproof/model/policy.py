@@ -9,6 +9,8 @@ Unpassed = Literal["FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW"]
 State = Literal["PASS", Unpassed]
 DifferenceMethod = Literal["exact_paired_difference@1", "bounded_paired_difference@1"]
 About = Literal["traffic", "these_cases"]
+Scope = tuple[str, str] | None
+"""A key and the value that selects a slice, or None for every case."""
 JudgeBias = Literal["estimate", "interval"]
 
 UNPASSED_STATES: tuple[Unpassed, ...] = get_args(Unpassed)
@@ -33,8 +35,7 @@ class Rule(Record, frozen=True):
     direction: Literal["min", "max"] | None = None
     max_failures: int | None = None
     max_regressions: int | None = None
-    scope: tuple[str, str] | None = None
-    """A metadata key and the value that selects the slice."""
+    scope: Scope = None
     max_missing_fraction: float = 0.05
     requires_manual_review: bool = False
     block_on: tuple[State, ...] = UNPASSED_STATES

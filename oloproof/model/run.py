@@ -145,6 +145,11 @@ class Run(SuiteDefinition, frozen=True, kw_only=True):
         return [index for index in range(1, self.shard_count + 1) if index not in self.shards]
 
 
+def unit_of(record: CaseRecord) -> str | tuple[str, str]:
+    """Name a case's unit of evidence: its group, or else all the cases identical to it."""
+    return record.group_id or (record.input_digest, record.reference_digest)
+
+
 def new_run_id() -> str:
     """A ULID: ids sort by time."""
     number = time.time_ns() // 1_000_000 << 80 | int.from_bytes(os.urandom(10))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
@@ -17,13 +18,14 @@ from oloproof.model.errors import ConfigError, suggest
 from oloproof.model.policy import Policy
 from oloproof.model.run import LATENCY, Metric, SuiteDefinition
 from oloproof.model.values import ABSENT, digest, paths_in, texts_in
-from oloproof.secrets import register_environment, scrub
+from oloproof.secrets import register_environment, scrub, scrub_message, sounds_secret
 from oloproof.settings import SettingError, YamlDocument, located, validate
 from oloproof.suite.config import Config, DerivedMetric, slice_key
 from oloproof.suite.dataset import load_dataset
 from oloproof.suite.policy import PolicySource, from_here, load_policy, project_files
 from oloproof.systems.settings import SystemSettings
 from oloproof.systems.template import unfillable
+from oloproof.usercode.process import name_of
 
 _UNTYPED = re.compile(r"\s*([-+]?[0-9][0-9.,e+-]*|true|false)\s*", re.IGNORECASE)
 MAX_SLICE_VALUES = 200
@@ -66,8 +68,10 @@ def case_records(
     cases: Sequence[Case],
     evaluators: Sequence[Evaluator],
     slice_keys: Sequence[str],
+    scopes: Sequence[tuple[str, str]],
     files: ProjectFiles,
 ) -> tuple[CaseRecord, ...]:
+    """Record each case by its digests, with its value for each slice key and named slice."""
     digest_of = cache(partial(file_digest, files))
 
     def record(case: Case) -> CaseRecord:
@@ -76,6 +80,7 @@ def case_records(
             reference.append("cells")  # As a cell, it matches more than the same text in JSON.
         contents = {digest(n): digest_of(n) for e in with_files for n in e.case_files(case)}
         slices = {key: scrub(case.slice_value(key)) for key in slice_keys}
+        slices |= {key: value for key, value in scopes if case.slice_value(key) == value}
         return CaseRecord(
             id=case.id,
             input_digest=digest(case.input),
@@ -165,17 +170,38 @@ def build_suite(
     metrics = _metrics(document, config, evaluators, files)
     cases = cases or load_dataset(files, config.dataset, config.dataset_encoding)
     _check_against_cases(document, config, evaluators, cases, files)
-    scopes = [rule.scope[0] for rule in policy.rules if rule.scope]
-    slice_keys = list(dict.fromkeys([*map(slice_key, config.slices), *scopes]))
+    slice_keys = [slice_key(name) for name in config.slices]
+    scopes = [rule.scope for rule in policy.rules if rule.scope]
     outline = SuiteDefinition(
-        cases=case_records(cases, evaluators, slice_keys, files),
+        cases=case_records(cases, evaluators, slice_keys, scopes, files),
         metrics=features.hook("with_validations")(metrics, files),
         policy=policy,
         replicates=config.replicates,
         egress=None if config.egress is None else tuple(config.egress),
+        system_settings=_system_settings(config.system),
     )
     check_rules(policy, outline)
     return Suite(files, document, config, cases, evaluators, outline)
+
+
+def _system_settings(system: SystemSettings) -> dict[str, Any]:
+    """Flatten the `system` block for storing. What could hold a secret is kept as a digest."""
+    http = system.http
+    settings: dict[str, Any] = {"timeout_s": (http and http.timeout_s) or system.timeout_s}
+    if http is None:
+        return settings | {"callable": name_of(system.callable)}
+    written = http.model_dump(mode="json", exclude_defaults=True, exclude={"version", "timeout_s"})
+    written |= {"retries": http.retries, "max_reply_bytes": http.max_reply_bytes}
+    written["url"], _, written["url_query"] = scrub_message(http.url).partition("?")
+    for key in ("headers", "query"):
+        for name, value in written.pop(key, {}).items():
+            is_literal_secret = sounds_secret(name) and "${" not in value
+            written[f"{key}.{name}"] = {"secret": True} if is_literal_secret else [value]
+    for key, value in written.items():
+        if value != "":
+            plain = isinstance(value, str | int | float) and key not in ("body", "url_query")
+            settings[f"http.{key}"] = value if plain else {"digest": digest(value)[:12]}
+    return settings
 
 
 def _evaluator(document: YamlDocument, index: int) -> Evaluator:
