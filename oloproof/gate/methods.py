@@ -206,7 +206,8 @@ def _quantile_of_related_calls(selection: Selection, quantile: float, values: Fl
 
     def interval(scale: float) -> Interval:
         def share(below: Mask) -> Interval:
-            return _bounded_mean(selection, below * 1.0, (below | absent) * 1.0, (0, 1))(scale)
+            fewest, most = below.astype(float), (below | absent).astype(float)
+            return _bounded_mean(selection, fewest, most, (0, 1))(scale)
 
         high = bisect_left(indexes, quantile, key=lambda i: share(values <= candidates[i]).lower)
         low = bisect_left(indexes, quantile, key=lambda i: share(values <= candidates[i]).upper)

@@ -37,11 +37,11 @@ def _system(old: SuiteDefinition, new: SuiteDefinition) -> Iterator[Change]:
         was, now = before.get(key), after.get(key)
         if was == now:
             continue
-        allows_more = key in _SYSTEM_ALLOWANCES and None not in (was, now) and now > was
-        weakens = allows_more or (key in _SYSTEM_CHECKS and was is not None)
+        weakens = key in _SYSTEM_CHECKS and was is not None
         if was is None or now is None:
             yield Change("setting", f"system.{key}", "added" if was is None else "removed", weakens)
         else:
+            weakens |= key in _SYSTEM_ALLOWANCES and now > was
             detail = "" if isinstance(now, dict) else f"{was} → {now}"
             yield Change("setting", f"system.{key}", "edited", weakens, detail)
 

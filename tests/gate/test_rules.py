@@ -117,12 +117,12 @@ def test_exit_codes_have_a_precedence():
 
 
 def test_flaky_cases_are_listed_apart_from_broken_ones():
-    before, after = [(1, 1)] * 3 + [(0, 0)], [(1, 1), (1, 0), (0, 0), (1, 1)]
+    before, after = [(1, 1)] * 3 + [(0, 0), (0, 1)], [(1, 1), (1, 0), (0, 0), (1, 1), (1, 0)]
     result = decide(run_of(after), Policy(), run_of(before))
     listed = [
         [move.after.id for move in moves] for moves in (result.flaky, result.broke, result.fixed)
     ]
-    assert listed == [["c1"], ["c2"], ["c3"]]
+    assert listed == [["c4"], ["c1", "c2"], ["c3"]]
 
 
 @pytest.mark.parametrize("compared", [False, True])

@@ -58,7 +58,7 @@ def test_an_undecided_rule_says_what_would_settle_it(project, serve):
         assert text.count("more cases would settle it, as a PASS") == 2
     plan = project.cli("plan", "latest", "--baseline", "main.json").out
     assert "│ 100   │ [70.8%, 87.4%]" in plan  # 80 of 100, by Clopper-Pearson.
-    assert "needs --baseline" in project.cli("plan", "latest").out
+    assert "needs --baseline" in project.cli("plan", "main.json").out
 
 
 def test_check_warns_of_rules_that_cannot_pass_at_this_size(project, serve):
