@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import zip_longest
 
 _CONTROL = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -14,6 +15,15 @@ _MARK = "\0"
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def differing_parts(before: str, after: str, limit: int) -> tuple[str, str]:
+    """Both texts, cut to `limit` so that their first difference stays in view."""
+    pairs = enumerate(zip_longest(before, after))
+    same = next((number for number, (old, new) in pairs if old != new), 0)
+    if max(len(before), len(after)) > limit and same > limit // 2:
+        before, after = (f"…{text[same - limit // 3 :]}" for text in (before, after))
+    return shorten(before, limit), shorten(after, limit)
 
 
 def plain(text: str) -> str:

@@ -16,6 +16,10 @@ def is_share(metric: Metric) -> bool:
     return metric.kind not in ("score", "quantile")
 
 
+def is_approximate(bounds: Bounds) -> bool:
+    return bounds.method.startswith("bootstrap")
+
+
 class Figures:
     """Formats one metric's values. A share is a percentage, and its change is in points."""
 

@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 
 from oloproof import features
-from oloproof.model.result import CaseMove, Decision, Measures, Result
+from oloproof.model.result import Bounds, CaseMove, Decision, Measures, Result
 from oloproof.model.run import Run
+from oloproof.report.figures import is_approximate
 
 SCHEMA = "oloproof.result/v1"
 
@@ -31,6 +32,7 @@ def result_json(result: Result) -> str:
             "policy_files": run.policy.files,
             "undecided": [rule.id for rule in result.undecided],
             "slices": {name: _measures(part) for name, part in result.slices.items()},
+            "collapsed": [{"metric": metric, "slice": name} for metric, name in result.collapsed],
             "changes": [_fields(change) for change in result.changes],
             "broke": _ids(result.broke),
             "unconfirmed": _ids(result.unconfirmed),
@@ -38,6 +40,7 @@ def result_json(result: Result) -> str:
             "fixed": _ids(result.fixed),
             "flaky": _ids(result.flaky),
             "missing": {c: [r.id for r in found] for c, found in result.missing_causes.items()},
+            "attempt": run.options.attempt,
             "copies": result.copies,
             "calls": _fields(result.calls),
             "cache": _fields(run.cache),
@@ -70,9 +73,13 @@ def _fields(record: msgspec.Struct) -> dict[str, Any]:
     return {k: None if isinstance(v, float) and math.isinf(v) else v for k, v in fields}
 
 
+def _bounds(bounds: Bounds) -> dict[str, Any]:
+    return _fields(bounds) | {"approximate": is_approximate(bounds)}
+
+
 def _measures(measures: Measures) -> dict[str, Any]:
     return {
-        part: {name: _fields(bounds) for name, bounds in getattr(measures, part).items()}
+        part: {name: _bounds(bounds) for name, bounds in getattr(measures, part).items()}
         for part in ("metrics", "baseline_metrics", "differences")
     }
 
@@ -85,6 +92,13 @@ def _decision(decision: Decision) -> dict[str, Any]:
         "outlook": decision.outlook and _fields(decision.outlook),
         "accepted_by": decision.accepted_by,
         "bias_allowance": decision.bias_allowance or None,
+        "about": rule.inference.about if rule.metric else None,
+        "bounds": decision.bounds and _bounds(decision.bounds),
+        "override": decision.override and _fields(decision.override),
+        "overridable": decision.overridable or None,
+        "failing_slices": decision.failing_slices or None,
+        "unsettled_slices": decision.unsettled_slices or None,
+        "unvalidated": decision.unvalidated or None,
     }
     return {
         "id": rule.id,

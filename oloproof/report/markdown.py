@@ -8,7 +8,14 @@ from oloproof.model.result import CaseMove, Result
 from oloproof.model.values import as_text
 from oloproof.report import wording
 from oloproof.report.advice import Remedies
-from oloproof.report.escape import code, code_block, markdown_table, shorten, unquote
+from oloproof.report.escape import (
+    code,
+    code_block,
+    differing_parts,
+    markdown_table,
+    shorten,
+    unquote,
+)
 from oloproof.report.figures import counted, listing
 from oloproof.report.plot import axis_text, plot_text
 from oloproof.report.view import (
@@ -96,11 +103,7 @@ def _opening(result: Result, summary: Summary, framing: Framing) -> str:
     )
     paired = max((change.paired for change in result.differences.values()), default=0)
     size = counted(paired, "paired case") if paired else counted(len(run.cases), "case")
-    counts = [
-        f"{found.count:,} {found.label}"
-        for found in summary.lists.values()
-        if found.count and found.name not in ("passed", "failed")
-    ]
+    counts = [f"{found.count:,} {found.label}" for found in summary.lists.values() if found.is_news]
     return f"{compared}, {size}{': ' if counts else ''}{listing(counts)}."
 
 
@@ -110,6 +113,8 @@ def _body(result: Result, summary: Summary, framing: Framing, rows: int) -> Iter
     if len(metrics) > rows * 3:
         metrics = sorted(metrics, key=lambda row: not any(r.blocks for r in _rulings(row)))
     yield _intervals(metrics[: rows * 3], len(metrics), summary, framing, bool(summary.rulings))
+    if summary.small_print:
+        yield f"<sub>{' '.join(summary.small_print)}</sub>"
     yield from [*framing.notes, *summary.notes][: rows * 3]
     if (steps := summary.steps[:rows]) and not framing.title:
         listed = "".join(f"\n- {step}" for step in steps)
@@ -212,7 +217,7 @@ _TITLES = {
     "broke": "{cases} broke",
     "worsened": "{cases} scored worse, the largest fall first",
     "unconfirmed": "{cases} may have broken, in too few calls to be sure",
-    "flaky": "{cases} passed only some replicates",
+    "flaky": "Noise: {cases} passed only some replicates",
     "fixed": "{cases} now pass{s}",
 }
 
@@ -227,10 +232,11 @@ def _cases(moves: Sequence[CaseMove], result: Result, framing: Framing, rows: in
     }
     if "raw_inputs" not in run.withheld:
         columns["Input"] = [_input(move.after) for move in shown]
+    old, new = zip(*map(_outputs, shown), strict=True)
     if result.baseline and "raw_outputs" not in result.baseline.withheld:
-        columns[framing.before] = [_output(_attempt(m.before, m, usual=True)) for m in shown]
+        columns[framing.before] = list(old)
     if "raw_outputs" not in run.withheld:
-        columns[framing.after] = [_output(_attempt(move.after, move)) for move in shown]
+        columns[framing.after] = list(new)
     columns["Why"] = [_reasons(_attempt(move.after, move), move) for move in shown]
     hidden = {"raw_inputs", "raw_outputs"} & set(run.withheld)
     note = "\n\nCase content is withheld by `egress`." if hidden else ""
@@ -250,8 +256,12 @@ def _attempt(record: CaseRecord | None, move: CaseMove, usual: bool = False) -> 
     return record.attempts[telling_attempt(record, move.criteria, usual)]
 
 
-def _output(attempt: Attempt | None) -> str:
-    return code(as_text(attempt.execution.output), _CELL) if attempt else ""
+def _outputs(move: CaseMove) -> tuple[str, str]:
+    """The cells for the output before and after."""
+    old, new = _attempt(move.before, move, usual=True), _attempt(move.after, move)
+    texts = [as_text(attempt.execution.output) if attempt else "" for attempt in (old, new)]
+    before, after = differing_parts(texts[0], texts[1], _CELL)
+    return code(before) if old else "", code(after) if new else ""
 
 
 def _reasons(attempt: Attempt | None, move: CaseMove) -> str:
@@ -296,5 +306,5 @@ def _rules(summary: Summary, rows: int) -> str:
         "The range under each figure is where the true value plausibly lies. A rule on a range "
         "passes or fails only when all of it is on one side of the limit."
     )
-    body = f"{_table(columns, len(summary.rulings))}\n\n{' '.join([reading, *summary.provenance])}"
+    body = f"{_table(columns, len(summary.rulings))}\n\n{reading}"
     return _folded("Rules, and how to read the table", body)

@@ -100,6 +100,8 @@ def remarks(summary: Summary, with_steps: bool = True) -> list[str]:
     for name, found in summary.lists.items():
         if found.count and name not in ("passed", "failed", "missing"):
             moves = [(move.after.id, movement(move)) for move in found.cases[:_LISTED]]
+            if name in ("flaky", "fixed"):
+                moves = [(case_id, "") for case_id, _ in moves]
             cases = [f"{case_id} ({moved})" if moved else case_id for case_id, moved in moves]
             label = found.label[0].upper() + found.label[1:]
             lines.append(f"{label}: {listing(cases, total=found.count)}")
@@ -115,7 +117,7 @@ def remarks(summary: Summary, with_steps: bool = True) -> list[str]:
             lines.append(
                 f"{title}: {listing(list(map(wording.change_text, changes)), total=total)}"
             )
-    lines += [*summary.notes, *summary.provenance]
+    lines += [*summary.notes, *summary.small_print]
     if with_steps:
         lines += [f"Next: {step}" for step in summary.steps]
     return [plain(unquote(line)) for line in lines]

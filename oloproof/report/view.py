@@ -9,15 +9,17 @@ from oloproof import features
 from oloproof.gate.rule_kinds import compares
 from oloproof.model.case import CaseRecord
 from oloproof.model.result import CaseMove, Decision, Difference, Estimate, Measures, Result
-from oloproof.model.run import LATENCY, Change, Metric
-from oloproof.model.values import Record
+from oloproof.model.run import Change, Metric
+from oloproof.model.values import ABSENT, Record, as_json
 from oloproof.report import wording
 from oloproof.report.advice import Remedies, next_steps
-from oloproof.report.escape import quote
+from oloproof.report.escape import differing_parts, quote
 from oloproof.report.figures import Figures, is_share, tally
+from oloproof.report.notes import notes, small_print
 from oloproof.report.plot import Plot, Scale, limits_of
 
 MAX_ROWS = 100
+_REFERENCE_SHOWN = 80
 
 Place = tuple[Metric, str]
 """A metric and the name of a slice, which is empty for the whole suite."""
@@ -70,6 +72,8 @@ class CaseList(Record, frozen=True):
     """A word or two, for a heading or a tile."""
     count: int
     cases: Sequence[CaseMove]
+    is_news: bool
+    """Whether its count belongs beside the verdict. Noise and old failures do not."""
 
 
 class Cause(Record, frozen=True):
@@ -86,9 +90,11 @@ class Summary(Record, frozen=True):
 
     gate: str
     exit_code: int
+    verdict: str
     cause: str
+    """Follows the verdict, after a colon."""
     notes: list[str]
-    provenance: list[str]
+    small_print: list[str]
     steps: list[str]
     compared: bool
     interval_title: str
@@ -127,9 +133,10 @@ def summarise(
     return Summary(
         gate=result.gate,
         exit_code=result.exit_code,
+        verdict=wording.VERDICTS[result.gate],
         cause=wording.cause(result),
-        notes=wording.notes(result),
-        provenance=wording.provenance(result),
+        notes=notes(result),
+        small_print=small_print(result),
         steps=next_steps(result, remedies or Remedies()),
         compared=result.baseline is not None,
         interval_title=f"{levels.pop() * 100:g}% interval" if len(levels) == 1 else "Interval",
@@ -138,7 +145,7 @@ def summarise(
         slices=_rows(result, sliced[:limit]),
         slice_rows=len(sliced),
         lists={found.name: found for found in _case_lists(result)},
-        changes=sorted(result.changes, key=lambda change: not change.weakens)[:limit],
+        changes=_changes(result, limit),
         change_count=len(result.changes),
         weakening_count=sum(change.weakens for change in result.changes),
         missing=[_cause(*found) for found in list(result.missing_causes.items())[:limit]],
@@ -149,6 +156,7 @@ def _ruling(decision: Decision, result: Result) -> Ruling:
     rule, blocks, aside = decision.rule, decision.effect == "block", ""
     if decision.state != "PASS" and not blocks:
         aside = "accepted" if decision.accepted_by else "does not block"
+        aside = "overridden" if decision.override else aside
     return Ruling(
         rule=rule.id,
         metric=rule.metric,
@@ -175,10 +183,7 @@ def _merit(result: Result, place: Place) -> float:
         return float("inf")
     gap = bounds.estimate if result.baseline else bounds.estimate - overall
     span = abs(overall) if metric.kind == "quantile" else metric.high - metric.low
-    rules = [rule for rule in result.run.policy.rules if rule.metric == metric.id]
-    inverted = metric.lower_is_better or metric.source == LATENCY
-    inverted = inverted or any(rule.lower_is_better for rule in rules)
-    return (-gap if inverted else gap) / (span or 1)
+    return (-gap if wording.lower_is_better(result, metric) else gap) / (span or 1)
 
 
 def _rows(result: Result, places: Sequence[Place]) -> list[Row]:
@@ -247,25 +252,53 @@ def _case_lists(result: Result) -> Iterator[CaseList]:
             states["missing"].append(CaseMove(failed_on, record))
         elif record.attempts:
             states["failed" if failed_on else "passed"].append(CaseMove(failed_on, record))
-    compared = result.baseline is not None
-    fell = result.worsened.items()
-    for name, label, cases, applies in [
-        ("broke", "broke", result.broke, compared),
-        *((f"worsened/{m}", f"worse on {quote(m)}", moves, bool(moves)) for m, moves in fell),
-        ("unconfirmed", "unconfirmed", result.unconfirmed, bool(result.unconfirmed)),
-        ("failed", "failed", states["failed"], True),
-        ("missing", "missing", states["missing"], True),
-        ("flaky", "flaky", result.flaky, bool(result.flaky)),
-        ("fixed", "fixed", result.fixed, compared),
-        ("passed", "passed", states["passed"], True),
-    ]:
-        if applies:
-            yield CaseList(name, label, len(cases), cases)
+
+    def listed(name: str, cases: Sequence[CaseMove], news: bool, label: str = "") -> CaseList:
+        return CaseList(name, label or name, len(cases), cases, news and bool(cases))
+
+    doubted = {
+        d.rule.metric for d in result.decisions if d.state != "PASS" or wording.is_tolerated_loss(d)
+    }
+    if result.baseline:
+        yield listed("broke", result.broke, True)
+    for metric, moves in result.worsened.items():
+        if moves:
+            yield listed(
+                f"worsened/{metric}", moves, metric in doubted, f"worse on {quote(metric)}"
+            )
+    if result.unconfirmed:
+        yield listed("unconfirmed", result.unconfirmed, bool(doubted))
+    yield listed("failed", states["failed"], False)
+    yield listed("missing", states["missing"], True)
+    if result.flaky:
+        yield listed("flaky", result.flaky, not result.run.auto)
+    if result.baseline:
+        yield listed("fixed", result.fixed, not result.run.auto)
+    yield listed("passed", states["passed"], False)
 
 
 def _failed_criteria(record: CaseRecord) -> tuple[str, ...]:
     verdicts = (pair for attempt in record.attempts for pair in attempt.verdicts.items())
     return tuple({name: None for name, verdict in verdicts if verdict.outcome == "failed"})
+
+
+def _changes(result: Result, limit: int | None) -> list[Change]:
+    """The first changes. An edited reference shows both values, if `egress` has left them."""
+    changes = sorted(result.changes, key=lambda change: not change.weakens)[:limit]
+    edited = {c.id for c in changes if (c.subject, c.action) == ("case", "edited")}
+    if not (edited and result.baseline):
+        return changes
+    old, new = (
+        {r.id: r.case.expected for r in run.cases if r.id in edited and r.case}
+        for run in (result.baseline, result.run)
+    )
+    for number, change in enumerate(changes):
+        values = old.get(change.id, ABSENT), new.get(change.id, ABSENT)
+        if change.subject == "case" and ABSENT not in values and values[0] != values[1]:
+            before, after = differing_parts(*map(as_json, values), _REFERENCE_SHOWN)
+            inputs = "input, and " if change.detail == "input" else ""
+            changes[number] = replace(change, detail=f"{inputs}reference: {before} → {after}")
+    return changes
 
 
 def _cause(cause: str, records: Sequence[CaseRecord]) -> Cause:

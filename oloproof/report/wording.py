@@ -1,14 +1,13 @@
-"""Say in plain words what a gate decided, and what a reader must know to trust it.
+"""Say in plain words what a gate decided.
 
 A user's text within a sentence is marked by `quote`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from oloproof import features
-from oloproof.model.policy import Rule
+from oloproof.model.policy import Override, Rule
 from oloproof.model.result import Decision, Difference, Result
-from oloproof.model.run import Change, Metric
+from oloproof.model.run import LATENCY, Change, Metric
 from oloproof.report.escape import quote
 from oloproof.report.figures import Figures, counted, listing
 
@@ -29,9 +28,9 @@ _FINDINGS = {
     "difference_above_zero": "better",
     "difference_below_zero": "worse",
     "interval_overlaps_zero": "not shown to be better",
-    "lower_bound_above_margin": "at most {margin} worse",
-    "upper_bound_below_margin": "more than {margin} worse",
-    "interval_overlaps_margin": "may be more than {margin} worse",
+    "lower_bound_above_margin": "at most {margin} {worse}",
+    "upper_bound_below_margin": "more than {margin} {worse}",
+    "interval_overlaps_margin": "may be more than {margin} {worse}",
     "interval_within_margins": "moved by less than {margin}",
     "interval_outside_margins": "moved by more than {margin}",
     "interval_overlaps_margins": "may have moved by more than {margin}",
@@ -52,6 +51,12 @@ _FINDINGS = {
     "slice_fails": "fails on {slices}",
 }
 REASONS = tuple(_FINDINGS)
+VERDICTS = {
+    "ALLOW": "Allowed",
+    "WARN": "Allowed, with a warning",
+    "BLOCK": "Blocked",
+    "UNDECIDED": "Nothing was decided",
+}
 
 
 def metric_of(result: Result, metric_id: str) -> Metric:
@@ -69,19 +74,34 @@ def subject(rule: Rule) -> str:
 
 def finding(decision: Decision, result: Result) -> str:
     """What a rule found, as a phrase."""
-    rule, template = decision.rule, _FINDINGS[decision.reason]
+    rule, bounds, template = decision.rule, decision.bounds, _FINDINGS[decision.reason]
     if not rule.metric:
         return template
     figures = Figures(metric_of(result, rule.metric))
     allowed, share = rule.max_failures or rule.max_regressions, rule.relative_margin
-    return template.format(
+    found = template.format(
         limit=figures.level(rule.min if rule.min is not None else rule.max or 0),
         margin=figures.margin(rule.margin or 0) if share is None else f"{share * 100:.10g}%",
+        worse="worse than its best" if rule.against == "best" else "worse",
         bad_side="above" if rule.lower_is_better else "below",
         cases=counted(decision.count, "case") if decision.count else "no case",
         allowed=f", {allowed or 'none'} allowed" if decision.count else "",
         slices=listing([quote(name) for name in decision.failing_slices], 3),
     )
+    if is_tolerated_loss(decision):
+        found = f"a loss, but {found}"
+    if bounds and bounds.estimate is not None and (share is not None or rule.against == "best"):
+        # The table shows another interval: the plain change from the baseline.
+        found += f", at {figures.estimate(bounds)} {figures.interval(bounds)}"
+    return f"{found}, by an unvalidated judge" if decision.unvalidated else found
+
+
+def is_tolerated_loss(decision: Decision) -> bool:
+    """Whether a margin passed although the whole interval is on the bad side of zero."""
+    bounds = decision.bounds
+    if decision.reason != "lower_bound_above_margin" or bounds is None:
+        return False
+    return bounds.lower > 0 if decision.rule.lower_is_better else bounds.upper < 0
 
 
 def change_text(change: Change) -> str:
@@ -99,6 +119,12 @@ def concerns(result: Result) -> list[Decision]:
     return gravest_first([decision for decision in result.decisions if decision.effect == effect])
 
 
+def lower_is_better(result: Result, metric: Metric) -> bool:
+    rules = (rule for rule in result.run.policy.rules if rule.metric == metric.id)
+    by_nature = metric.lower_is_better or metric.source == LATENCY
+    return by_nature or any(rule.lower_is_better for rule in rules)
+
+
 def is_regression(decision: Decision) -> bool:
     return isinstance(decision.bounds, Difference) and decision.rule.kind != "equivalence"
 
@@ -109,6 +135,10 @@ def absent_baseline(result: Result) -> str | None:
     return alignment.baseline_id if alignment and not result.baseline else None
 
 
+def override_of(result: Result) -> Override | None:
+    return next((decision.override for decision in result.decisions if decision.override), None)
+
+
 def cause(result: Result) -> str:
     """Why the gate answered as it did, to follow a colon."""
     gravest = next(iter(concerns(result)), None)
@@ -116,6 +146,8 @@ def cause(result: Result) -> str:
         return "the run was interrupted"
     if result.run.outage and result.exit_code == 3:
         return "the system did not answer"
+    if not result.exit_code and (override := override_of(result)):
+        return f"overridden by {quote(override.by)}: {quote(override.reason)}"
     if absent_baseline(result) and (gravest is None or gravest.reason == "no_baseline"):
         return "its baseline is not at hand"
     if gravest is None:
@@ -128,9 +160,16 @@ def cause(result: Result) -> str:
         return f"not enough evidence on {subject(gravest.rule)}"
     failed = [decision for decision in concerns(result) if decision.state == "FAIL"]
     regressed = list(filter(is_regression, failed))
-    names = list(dict.fromkeys(subject(decision.rule) for decision in regressed or failed))
+    names = list(dict.fromkeys(map(_what_failed, regressed or failed)))
     listed = " and ".join(names) if len(names) == 2 else listing(names, 1)
+    if regressed and all(decision.rule.against == "best" for decision in regressed):
+        return f"{listed} fell too far below its best"
     return f"{listed} {'regressed' if regressed else 'failed'}"
+
+
+def _what_failed(decision: Decision) -> str:
+    worst = decision.failing_slices[:1]
+    return subject(decision.rule) + "".join(f" where {quote(name)}" for name in worst)
 
 
 def _cause_without_concerns(result: Result) -> str:
@@ -145,63 +184,3 @@ def _cause_without_concerns(result: Result) -> str:
         return {1: "its rule", 2: "both rules"}.get(passed, f"all {passed} rules") + " passed"
     accepted = any(decision.accepted_by for decision in result.decisions)
     return "the change was reviewed and accepted" if accepted else "no rule blocks"
-
-
-def notes(result: Result) -> list[str]:
-    """What a reader needs in order to trust the figures."""
-    people = {decision.accepted_by for decision in result.decisions if decision.accepted_by}
-    return [
-        *_notes_on_the_run(result),
-        *_notes_on_the_baseline(result),
-        *_total_failures(result),
-        *(f"Review accepted by {quote(person)}." for person in sorted(people)),
-        *features.hook("judge_notes")(result, quote),
-    ]
-
-
-def _notes_on_the_run(result: Result) -> Iterator[str]:
-    run = result.run
-    if run.outage:
-        yield quote(run.outage)
-    if run.status == "stopped_early":
-        called = sum(bool(record.attempts) for record in run.cases)
-        yield f"Stopped early: {called:,} of {len(run.cases):,} cases settled it."
-    if lost := run.lost_shards:
-        numbers = ", ".join(map(str, lost))
-        yield f"Shards absent: {numbers} of {run.shard_count}. Their cases are missing."
-    if retried := result.calls.retried:
-        yield f"Retries: {retried:,}, each after an error, a lost connection or a crash."
-    if result.copies:
-        yield f"Identical cases count once, which leaves out {counted(result.copies, 'duplicate')}."
-
-
-def _notes_on_the_baseline(result: Result) -> Iterator[str]:
-    run = result.run
-    if result.baseline and result.baseline.id == run.id:
-        yield "The candidate and the baseline are the same run."
-    if absent := absent_baseline(result):
-        yield f"This run was compared with {quote(absent)}, which is not at hand."
-    if result.undecided:
-        names = listing([quote(rule.id) for rule in result.undecided], 20)
-        yield f"Not yet applicable, because there is no baseline: {names}."
-    if result.baseline and run.alignment and (outdated := run.alignment.outdated):
-        yield (
-            f"The baseline is missing {counted(len(outdated), 'case')} that the base branch "
-            "changed or added after it was recorded."
-        )
-
-
-def _total_failures(result: Result) -> Iterator[str]:
-    """Quote the first failure of a check that no case passed. The suite may be at fault."""
-    for name, level in result.metrics.items():
-        if level.passed == 0 and level.observed > 1:
-            attempts = (attempt for record in result.run.cases for attempt in record.attempts)
-            verdicts = (attempt.verdicts[name] for attempt in attempts if name in attempt.verdicts)
-            if reason := next(verdicts).reason:
-                yield f"No case passed {quote(name)}. The first: {quote(reason)}"
-
-
-def provenance(result: Result) -> list[str]:
-    """The small print: what the result was decided by."""
-    files = result.run.policy.files if result.decisions else ()
-    return [f"Decided by {' and '.join(map(quote, files))}."] if files else []

@@ -29,3 +29,9 @@ def log_commands(log):
     """The lines that a runner would obey."""
     lines = re.split(r"[\r\n]", log)
     return [line for line in lines if line.lstrip().startswith("::") or "##[" in line]
+
+
+def words(page):
+    """What a reader sees of a page, on one line."""
+    markup = re.sub(r"(?s)<style>.*?</style>|</?(mark|ins|del)>", "", page)
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())

@@ -1,0 +1,138 @@
+"""What a reader must know to trust a result's figures, and the small print under them.
+
+A user's text within a sentence is marked by `quote`.
+"""
+
+from collections.abc import Iterator
+
+from oloproof import features
+from oloproof.gate.rule_kinds import RULE_KINDS
+from oloproof.model.result import Result
+from oloproof.report.escape import quote
+from oloproof.report.figures import Figures, counted, is_approximate, listing
+from oloproof.report.wording import (
+    absent_baseline,
+    is_tolerated_loss,
+    metric_of,
+    override_of,
+    subject,
+)
+
+_SLICES_NAMED = 3
+
+
+def notes(result: Result) -> list[str]:
+    """The notes that stand beside the verdict. An ordinary result has none."""
+    found = [
+        *_on_slices(result),
+        *_on_the_run(result),
+        *_on_the_baseline(result),
+        *_on_total_failures(result),
+        *_on_decisions(result),
+        *features.hook("judge_notes")(result, quote),
+    ]
+    return list(dict.fromkeys(found))
+
+
+def _on_slices(result: Result) -> Iterator[str]:
+    for metric_id, name in result.collapsed[:_SLICES_NAMED]:
+        figures, measures = Figures(metric_of(result, metric_id)), result.slices[name]
+        sides = (side.get(metric_id) for side in (measures.baseline_metrics, measures.metrics))
+        levels = " → ".join(figures.estimate(bounds) for bounds in sides if bounds)
+        yield f"{quote(metric_id)} has collapsed where {quote(name)}: {levels}."
+    if rest := len(result.collapsed[_SLICES_NAMED:]):
+        yield f"It has collapsed in {counted(rest, 'more slice')}."
+    for decision in result.decisions:
+        if unsettled := decision.unsettled_slices:
+            names = listing([quote(name) for name in unsettled], _SLICES_NAMED)
+            yield f"Too small for {quote(decision.rule.id)} to tell: {names}."
+
+
+def _on_the_run(result: Result) -> Iterator[str]:
+    run = result.run
+    if run.outage:
+        yield quote(run.outage)
+    if run.status == "stopped_early":
+        called = sum(bool(record.attempts) for record in run.cases)
+        yield f"Stopped early: {called:,} of {len(run.cases):,} cases settled it."
+    if lost := run.lost_shards:
+        numbers = ", ".join(map(str, lost))
+        yield f"Shards absent: {numbers} of {run.shard_count}. Their cases are missing."
+    if retried := result.calls.retried:
+        yield f"Retries: {retried:,}, each after an error, a lost connection or a crash."
+    if result.copies:
+        yield f"Identical cases count once, which leaves out {counted(result.copies, 'duplicate')}."
+
+
+def _on_the_baseline(result: Result) -> Iterator[str]:
+    run = result.run
+    if absent := absent_baseline(result):
+        yield f"This run was compared with {quote(absent)}, which is not at hand."
+    if result.undecided:
+        names = listing([quote(rule.id) for rule in result.undecided], 20)
+        yield f"Not yet applicable, because there is no baseline: {names}."
+    if not result.baseline:
+        return
+    if run.alignment and (outdated := run.alignment.outdated):
+        yield (
+            f"The baseline is missing {counted(len(outdated), 'case')} that the base branch "
+            "changed or added after it was recorded."
+        )
+    if unpaired := max((change.unpaired for change in result.differences.values()), default=0):
+        yield (
+            f"The baseline has no answer to {counted(unpaired, 'added or edited case')}. "
+            "Such cases move the candidate's own figures, but not the change."
+        )
+
+
+def _on_total_failures(result: Result) -> Iterator[str]:
+    """Quote the first failure of a check that no case passed. The suite may be at fault."""
+    for name, level in result.metrics.items():
+        if level.passed == 0 and level.observed > 1:
+            attempts = (attempt for record in result.run.cases for attempt in record.attempts)
+            verdicts = [attempt.verdicts[name] for attempt in attempts if name in attempt.verdicts]
+            if verdicts and verdicts[0].reason and not any(v.value for v in verdicts):
+                yield f"No case passed {quote(name)}. The first: {quote(verdicts[0].reason)}"
+
+
+def _on_decisions(result: Result) -> Iterator[str]:
+    for decision in result.decisions:
+        if is_tolerated_loss(decision) and decision.rule.against == "baseline":
+            yield f"{subject(decision.rule)} has really got worse, though within its margin."
+        if decision.accepted_by:
+            yield f"Review accepted by {quote(decision.accepted_by)}."
+        if decision.unvalidated:
+            yield f"An unvalidated judge decided {quote(decision.rule.id)}, as the policy allows."
+    if override := override_of(result):
+        rules = listing([quote(d.rule.id) for d in result.decisions if d.override])
+        yield f"{quote(override.by)} overrode {rules}: {quote(override.reason)}"
+    if (attempt := result.run.options.attempt) > 1:
+        yield f"This is attempt {attempt} at this commit, so it is held to a stricter level."
+    bounds = [*result.metrics.items(), *result.differences.items()]
+    if rough := {quote(name): None for name, b in bounds if is_approximate(b)}:
+        yield f"The intervals of {listing(list(rough))} are approximate, and carry no guarantee."
+
+
+_CLAIMS = {
+    "traffic": "traffic like these cases, not just the cases themselves",
+    "these_cases": "these cases only, and allows just for the noise between runs",
+}
+
+
+def small_print(result: Result) -> list[str]:
+    """Which claim was made, what it cost, and what it was decided by."""
+    run, calls, lines = result.run, result.calls, []
+    rules = [
+        d.rule for d in result.decisions if d.rule.metric and not RULE_KINDS[d.rule.kind].counts
+    ]
+    for about, claim in _CLAIMS.items():
+        if names := [quote(rule.id) for rule in rules if rule.inference.about == about]:
+            whose = "" if len(names) == len(rules) else f" of {listing(names)}"
+            lines.append(f"The claim{whose} is about {claim}.")
+    if calls.system or calls.judge:
+        rounds = f" in {counted(run.replicates, 'round')}" if run.auto else ""
+        judged = f", and {calls.judge:,} to judges" if calls.judge else ""
+        lines.append(f"It took {counted(calls.system, 'call')}{rounds}{judged}.")
+    if result.decisions and run.policy.files:
+        lines.append(f"Decided by {' and '.join(map(quote, run.policy.files))}.")
+    return lines
