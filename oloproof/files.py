@@ -2,12 +2,14 @@
 
 import codecs
 import os
+import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 from urllib.parse import quote, unquote_to_bytes
 
 import webencodings
@@ -18,10 +20,14 @@ MB = 1024 * 1024
 
 Content = bytes | Iterator[bytes]
 """A file to be written, whole or in chunks."""
+OutputKind = Literal["run file", "JUnit report", "comment", "HTML report"]
 
-
-def chunks_of(content: Content) -> Iterable[bytes]:
-    return [content] if isinstance(content, bytes) else content
+_SIGNATURES: dict[OutputKind, bytes] = {
+    "run file": rb'"schema":\s*"oloproof\.run/',
+    "JUnit report": rb"<testsuite",
+    "comment": rb"<sub>Oloproof",
+    "HTML report": rb"Oloproof</title>",
+}
 
 
 def open_on_disk(path: Path) -> BinaryIO:
@@ -87,9 +93,71 @@ class ProjectFiles:
         return text
 
 
+def chunks_of(content: Content) -> Iterable[bytes]:
+    return [content] if isinstance(content, bytes) else content
+
+
+def write_file(path: Path, content: Content) -> None:
+    """Replace `path` in one step, so that a kill never leaves half a file."""
+    with _writing(path):
+        # A device or a pipe is written to, and never replaced.
+        in_place = path.exists() and not path.is_file()
+        target = path if in_place else path.resolve()
+        partial = path if in_place else target.with_name(f".{target.name}.{os.getpid()}.partial")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.writelines(chunks_of(content))
+        if not in_place:
+            partial.replace(target)
+
+
+def check_outputs(outputs: dict[OutputKind, Path | None], inputs: Iterable[object] = ()) -> None:
+    """Refuse outputs that cannot be written, or that would destroy something.
+
+    An output may replace only an earlier output of its kind. That protects every file that a
+    suite or its system reads, without a list of them. `inputs` are the command's own arguments.
+    """
+    taken = {Path(name).resolve() for name in inputs if isinstance(name, str | Path)}
+    for kind, path in outputs.items():
+        if path is None or path.is_char_device() or path.is_fifo():
+            continue
+        with _writing(path):
+            target = path.resolve()
+            if target in taken:
+                raise ConfigError(
+                    f"{path}: the {kind} would overwrite a file that this command also reads or "
+                    "writes. Name another file."
+                )
+            taken.add(target)
+            if target.exists() and not _is_output(target, kind):
+                raise ConfigError(
+                    f"{path}: it exists and is no earlier {kind}, so it is not overwritten. "
+                    "Name another file, or delete this one."
+                )
+            target.parent.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=target.parent).close()
+
+
+def _is_output(path: Path, kind: OutputKind) -> bool:
+    """Whether the file is empty, or is an output of this kind."""
+    with path.open("rb") as file:
+        start = file.read(MB)
+    return not start.strip() or re.search(_SIGNATURES[kind], start) is not None
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(
+            f"{path}: cannot be written ({error.strerror}). Choose another path."
+        ) from None
+
+
 _root: ContextVar[Path | None] = ContextVar("oloproof_media_root", default=None)
 _open_roots: list[Path] = []
-"""For threads that user code starts, which inherit no context."""
+"""The same folders, for threads that user code starts, which inherit no context."""
 
 
 @contextmanager
@@ -110,6 +178,7 @@ def _project() -> Path:
 
 
 def uri_of(path: Path) -> str:
+    """A file's location as a run records it: relative if it is inside the project."""
     path, project = path.resolve(), _project()
     if not path.is_relative_to(project):
         return path.as_uri()
@@ -117,29 +186,7 @@ def uri_of(path: Path) -> str:
 
 
 def path_of(uri: str) -> Path:
-    """Always a local path: nothing that a record says can cause a request."""
+    """The file at a recorded location. It is always local, so a record cannot cause a request."""
     if uri.startswith("file:///"):
         uri = uri.removeprefix("file:///" if os.name == "nt" else "file://")
     return _project() / os.fsdecode(unquote_to_bytes(uri))
-
-
-def write_file(path: Path, content: Content) -> None:
-    """Replace `path` in one step, so that a kill never leaves half a file."""
-    try:
-        if path.exists() and not path.is_file():
-            _write(path, content)  # A device or a pipe must not be replaced.
-            return
-        path = path.resolve()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        _write(partial, content)
-        partial.replace(path)
-    except OSError as error:
-        raise ConfigError(
-            f"{path}: cannot be written ({error.strerror}). Choose another path."
-        ) from None
-
-
-def _write(path: Path, content: Content) -> None:
-    with path.open("wb") as file:
-        file.writelines(chunks_of(content))

@@ -33,32 +33,32 @@ workspace = click.option(
 )
 
 
-def listening(port: int) -> Callable[[Command], Command]:
-    """`--url`, and the options that `Listener` takes."""
-
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
-        for option in (
-            click.option("--key", type=FILE, help="The certificate's private key."),
-            click.option("--cert", "certificate", type=FILE, help="Serve HTTPS with it."),
-            click.option("--url", help="The address that browsers use, if it is another."),
-            click.option(
-                "--port", type=PORT, default=port, show_default=True, help="To listen on."
-            ),
-            click.option("--host", default="127.0.0.1", show_default=True, help="To listen on."),
-        ):
+        for option in reversed(options):
             command = option(command)
         return command
 
     return decorate
 
 
-def reports(command: Command) -> Command:
-    """The options that `Reports` takes, and `--accept`."""
-    for option in (
-        click.option("--junit", type=FILE, help="Write JUnit XML, a test for each rule."),
-        click.option("--markdown", type=FILE, help="Write the pull request comment."),
-        click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
-        click.option("--accept", is_flag=True, help="Clear MANUAL_REVIEW, in your name."),
-    ):
-        command = option(command)
-    return command
+deciding = _together(
+    config,
+    policy,
+    click.option("--accept", is_flag=True, help="Clear MANUAL_REVIEW, in your name."),
+    click.option("--override", metavar="REASON", help="Clear an overridable rule's block."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
+    click.option("--markdown", type=FILE, help="Write the pull request comment."),
+    click.option("--junit", type=FILE, help="Write JUnit XML, a test for each rule."),
+)
+
+
+def listening(port: int) -> Callable[[Command], Command]:
+    """The options of a command that serves pages."""
+    return _together(
+        click.option("--host", default="127.0.0.1", show_default=True, help="To listen on."),
+        click.option("--port", type=PORT, default=port, show_default=True, help="To listen on."),
+        click.option("--url", help="The address that browsers use, if it is another."),
+        click.option("--cert", "certificate", type=FILE, help="Serve HTTPS with it."),
+        click.option("--key", type=FILE, help="The certificate's private key."),
+    )

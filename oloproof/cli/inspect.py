@@ -5,6 +5,14 @@ from pathlib import Path
 import click
 
 from oloproof import options
+from oloproof.console import TerminalObserver, show
+from oloproof.egress import PRIVATE_REPOSITORY_EGRESS, egress_of, restrict_result
+from oloproof.files import check_outputs, write_file
+from oloproof.model.errors import ConfigError, suggest
+from oloproof.report.escape import plain
+from oloproof.report.figures import counted
+from oloproof.report.inspect import case_text, failures_text, overview_text, runs_text
+from oloproof.store import find_run, has_store, open_store
 
 
 @click.command("check")
@@ -16,11 +24,8 @@ def check(
     config: Path, policies: tuple[Path, ...], url: str | None, system_version: str | None
 ) -> None:
     """Check the suite and its policy, without calling anything."""
-    from oloproof.console import TerminalObserver, show
     from oloproof.engine.runner import check_suite
     from oloproof.gate.sample_size import unpassable_rules
-    from oloproof.report.escape import plain
-    from oloproof.report.figures import counted
     from oloproof.report.terminal import unpassable_text
     from oloproof.suite.suite import load_suite
 
@@ -41,10 +46,6 @@ def check(
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many.")
 def runs(config: Path, limit: int) -> None:
     """List the stored runs, newest first."""
-    from oloproof.console import show
-    from oloproof.report.inspect import runs_text
-    from oloproof.store import has_store, open_store
-
     if not has_store(config):
         return show("There are no runs yet. Make one with `oloproof run`.")
     with open_store(config) as store:
@@ -61,11 +62,6 @@ def inspect(run: str, config: Path, failures: bool, case_id: str | None) -> None
 
     RUN is a run id, a unique prefix, `latest`, or a run file.
     """
-    from oloproof.console import show
-    from oloproof.model.errors import ConfigError, suggest
-    from oloproof.report.inspect import case_text, failures_text, overview_text
-    from oloproof.store import find_run
-
     found = find_run(run, config)
     if case_id is None:
         return show(failures_text(found) if failures else overview_text(found))
@@ -86,15 +82,13 @@ def plan(run: str, config: Path, policies: tuple[Path, ...], baseline: str | Non
 
     RUN is a run id, a unique prefix, `latest`, or a run file.
     """
-    from oloproof.console import show
-    from oloproof.engine.comparison import decide_stored
+    from oloproof.engine.stored_runs import Deciding, decide_stored
     from oloproof.gate.sample_size import plan_rules
     from oloproof.report.terminal import plan_text
-    from oloproof.store import find_run
 
-    new = find_run(run, config)
-    old = None if baseline is None else find_run(baseline, config, new.cases)
-    result = decide_stored(new, old, config, policies, gating=False)
+    result = decide_stored(
+        run, baseline, Deciding(config, TerminalObserver(), policies), gating=False
+    )
     show(plan_text(plan_rules(result), result) or "There is no policy, so nothing to settle.")
 
 
@@ -111,17 +105,13 @@ def report(
 
     RUN is a run id, a unique prefix, `latest`, or a run file.
     """
-    from oloproof.console import TerminalObserver, show
-    from oloproof.egress import PRIVATE_REPOSITORY_EGRESS, egress_of, restrict_result
-    from oloproof.engine.comparison import decide_stored
-    from oloproof.files import write_file
-    from oloproof.report.escape import plain
+    from oloproof.engine.stored_runs import Deciding, decide_stored
     from oloproof.report.html import report_html
-    from oloproof.store import find_run
 
-    new = find_run(run, config)
-    old = None if baseline is None else find_run(baseline, config, new.cases)
-    result = decide_stored(new, old, config, policies, observer=TerminalObserver(), gating=False)
-    result = restrict_result(result, egress_of(new, PRIVATE_REPOSITORY_EGRESS))
+    check_outputs({"HTML report": out})
+    result = decide_stored(
+        run, baseline, Deciding(config, TerminalObserver(), policies), gating=False
+    )
+    result = restrict_result(result, egress_of(result.run, PRIVATE_REPOSITORY_EGRESS))
     write_file(out, report_html(result).encode())
     show(plain(f"Wrote {out} (gate: {result.gate})."))

@@ -2,25 +2,21 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from oloproof import features
 from oloproof.engine.runner import RunOptions, aligned, run_suite
 from oloproof.files import ProjectFiles
-from oloproof.gate.rule_kinds import compares, require_applicable_rule
+from oloproof.gate.rule_kinds import compares
 from oloproof.gate.suite_changes import suite_changes, swapped_input_files
 from oloproof.model.case import CaseRecord, Verdict
 from oloproof.model.errors import ConfigError, ExitCode
 from oloproof.model.policy import GateOptions, Policy
 from oloproof.model.result import Result
 from oloproof.model.run import Alignment, Change, Metric, Observer, Run, SuiteDefinition
-from oloproof.suite.policy import DEFAULT_POLICIES, from_here, load_policy, project_files
-from oloproof.suite.suite import Suite, load_suite
+from oloproof.suite.policy import DEFAULT_POLICIES, load_policy
+from oloproof.suite.suite import Suite
 from oloproof.systems.settings import SystemSettings
-
-PolicySources = Sequence[str | Path | dict[str, object]]
 
 
 def compare_runs(
@@ -28,6 +24,7 @@ def compare_runs(
     baseline: Run | None,
     *,
     policy: Policy | None = None,
+    policy_is_trial: bool = False,
     options: GateOptions | None = None,
     suite: Suite | None = None,
     base_suite: SuiteDefinition | None = None,
@@ -40,6 +37,8 @@ def compare_runs(
     `base_suite`, the suite on the base branch, or else against the baseline's own; the caller
     adds those that only it can see as `other_changes`. The result's run remembers all of this,
     so `compare_runs(result.run, baseline)` gives the same answer anywhere.
+
+    A `policy` counts as an edit to the suite's own, unless `policy_is_trial`.
     """
     # Imported late, because a run loads it in the background while it waits for the system.
     from oloproof.gate.decide import decide
@@ -49,7 +48,8 @@ def compare_runs(
     given = run
     if baseline and suite:
         run = aligned(run, baseline, suite, observer or Observer())
-    alignment = _alignment(run, baseline, policy, base_suite, other_changes)
+    reviewed = run.policy if policy_is_trial else policy
+    alignment = _alignment(run, baseline, reviewed, base_suite, other_changes)
     run = replace(run, policy=policy or run.policy, alignment=alignment)
     run = replace(run, options=options or _remembered_options(given, run))
     if baseline is None and alignment.baseline_id:
@@ -172,9 +172,10 @@ def _lacking_baseline(result: Result) -> Result:
 def present_policy(run: Run, files: ProjectFiles) -> Policy:
     """The policy that decided `run`, read again from the project's files if they are there."""
     own = run.policy
-    if own.rules and not (own.files and set(own.files) <= set(DEFAULT_POLICIES)):
-        at_hand = own.files and all(map(files.exists, own.files))
-        return load_policy(files, own.files) if at_hand else own
+    if any(rule.place == "policy" for rule in own.rules):
+        return own  # It was given in code.
+    if not set(own.files) <= set(DEFAULT_POLICIES):
+        return load_policy(files, own.files) if all(map(files.exists, own.files)) else own
     policy = load_policy(files)
     return policy if policy.rules else own
 
@@ -194,62 +195,12 @@ def check_baseline(baseline: Run, project: str) -> Run:
     return baseline
 
 
-def decide_stored(
-    run: Run,
-    baseline: Run | None,
-    config: Path,
-    policies: PolicySources | Policy = (),
-    accepted_by: str | None = None,
-    observer: Observer | None = None,
-    gating: bool = True,
-) -> Result:
-    """Decide by `policies`, or the files beside the config, or the run's own policy.
-
-    A gate needs a rule to decide. A plan or a page, with `gating` off, does not.
-    """
-    files = project_files(config)
-    if isinstance(policies, Policy):
-        policy = policies
-    else:
-        policy = load_policy(files, from_here(policies)) if policies else present_policy(run, files)
-    if gating and not policy.rules:
-        raise ConfigError(
-            f"There is no policy to decide by. Put release.yaml or compare.yaml beside {config}, "
-            "or name one with --policy (`policy=` in Python)."
-        )
-    if gating:
-        require_applicable_rule(policy, bool(baseline or remembered_baseline(run)))
-    suite = None
-    if baseline:
-        check_baseline(baseline, run.project)
-        done = remembered_baseline(run) == baseline.id
-        if not done and config.is_file() and not _graded_alike(run, baseline):
-            suite = load_suite(config)
-    run = replace(run, metrics=features.hook("with_validations")(run.metrics, files))
-    if baseline and policies:
-        run = aligned(run, baseline, suite, observer or Observer()) if suite else run
-        run = replace(run, policy=policy, alignment=_alignment(run, baseline, None, None, ()))
-    options = replace(run.options, accepted_by=accepted_by) if accepted_by else None
-    return compare_runs(
-        run, baseline, policy=policy, options=options, suite=suite, observer=observer
-    )
-
-
-def _graded_alike(run: Run, baseline: Run) -> bool:
+def graded_alike(run: Run, baseline: Run) -> bool:
+    """Whether the baseline's verdicts hold as they are, with nothing to grade again."""
     old = {record.id: record for record in baseline.cases}
     return all(baseline.source_like(metric) for metric in run.metrics) and all(
         record.same_reference(old.get(record.id, record)) for record in run.cases
     )
-
-
-def run_and_decide(suite: Suite, options: RunOptions, accepted_by: str | None = None) -> Result:
-    policy, baseline = suite.outline.policy, options.baseline
-    if baseline:
-        check_baseline(baseline, suite.config.project)
-    if not options.whole:
-        require_applicable_rule(policy, baseline is not None)
-    run = run_suite(suite, options)
-    return compare_runs(run, baseline, options=GateOptions(accepted_by=accepted_by))
 
 
 def run_live_baseline(
@@ -266,7 +217,7 @@ def run_live_baseline(
     live = _with_system(suite, system or suite.config.system).aimed_at(url, "live")
     http = live.config.system.http
     assert http, "only an HTTP system can be aimed at a URL"
-    if candidate and candidate.config.system.http == http:
+    if candidate and _address(candidate) in (_address(live), _address(candidate.aimed_at(url))):
         raise ConfigError(
             "The baseline's URL is the candidate's own, so it would be compared with itself. "
             "Point it at the deployment to compare with."
@@ -277,6 +228,16 @@ def run_live_baseline(
     return run_suite(
         live, dataclasses.replace(options, baseline=None, whole=True, reuse=False, shard=None)
     )
+
+
+def _address(suite: Suite) -> object:
+    """Where the suite's requests go, in a form that is equal however the URL was written."""
+    from oloproof.systems.request import RequestBuilder
+
+    assert suite.config.system.http
+    url = RequestBuilder(suite.config.system.http).url
+    host = "localhost" if url.host in ("127.0.0.1", "::1", "0.0.0.0") else url.host.rstrip(".")
+    return host, url.port, url.path.rstrip("/"), sorted(url.params.multi_items())
 
 
 def _with_system(suite: Suite, system: SystemSettings) -> Suite:

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.model.errors import ConfigError, ExitCode
-from oloproof.model.run import EGRESS_CATEGORIES, CacheCounts, Run, new_run_id
+from oloproof.model.run import EGRESS_CATEGORIES, CacheCounts, Run
+from oloproof.model.values import digest
 
 MAX_SHARDS = 256
 
@@ -33,7 +34,7 @@ class Shard(NamedTuple):
 
 
 def merge_runs(pieces: Sequence[Run]) -> Run:
-    """Every piece lists every case, so those of a lost shard are there, as missing."""
+    """Join shards into one run. Each lists every case, so those of a lost shard are missing."""
     first = min(pieces, key=lambda piece: piece.system.version == "unknown")
     cases = list(first.cases)
     seen: set[int] = set()
@@ -46,9 +47,11 @@ def merge_runs(pieces: Sequence[Run]) -> Run:
     counts = zip(*(msgspec.structs.astuple(piece.cache) for piece in pieces), strict=True)
     return replace(
         first,
-        id=new_run_id(),
+        id=_merged_id(pieces),
         cases=tuple(cases),
         status="complete" if all(p.status == "complete" for p in pieces) else "interrupted",
+        replicates=max(piece.replicates for piece in pieces),
+        budget_spent=any(piece.budget_spent for piece in pieces),
         job=None,
         shards=tuple(sorted(seen)),
         withheld=tuple(c for c in EGRESS_CATEGORIES if any(c in p.withheld for p in pieces)),
@@ -57,7 +60,15 @@ def merge_runs(pieces: Sequence[Run]) -> Run:
     )
 
 
+def _merged_id(pieces: Sequence[Run]) -> str:
+    """An id with the newest piece's time. Merging the same pieces again gives the same run."""
+    ids = sorted(piece.id for piece in pieces)
+    return ids[-1][:-16] + digest(ids)[:16].upper()
+
+
 def _check_belongs(piece: Run, first: Run, seen: set[int]) -> None:
+    """Refuse a piece that is not another shard of the same suite, split and system."""
+
     def layout(run: Run) -> object:
         return run.project, run.shard_count, [record.id for record in run.cases]
 
@@ -67,6 +78,10 @@ def _check_belongs(piece: Run, first: Run, seen: set[int]) -> None:
         problem = f"comes from another suite or split than {first.id}"
     elif piece.system.version not in (first.system.version, "unknown"):
         problem = f"tested version `{piece.system.version}`, not `{first.system.version}`"
+    elif piece.system.target != first.system.target:
+        problem = f"tested `{piece.system.target}`, not `{first.system.target}`"
+    elif piece.commit != first.commit:
+        problem = f"tested commit `{piece.commit}`, not `{first.commit}`"
     elif seen & set(piece.shards):
         problem = f"repeats shard {min(seen & set(piece.shards))}"
     else:
@@ -75,7 +90,7 @@ def _check_belongs(piece: Run, first: Run, seen: set[int]) -> None:
 
 
 def shard_outcome(run: Run) -> tuple[str, ExitCode]:
-    """A shard decides nothing, but one that got no answers has not done its job."""
+    """A summary and an exit code. A shard decides nothing, and fails only if it got no answers."""
     called = [record for record in run.cases if record.attempts]
     answered = sum(not all(a.execution.failure for a in record.attempts) for record in called)
     summary = (

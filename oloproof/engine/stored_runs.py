@@ -1,0 +1,181 @@
+"""Run or decide a project's runs, and keep each decision: what the CLI and the SDK share."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from oloproof import features
+from oloproof.engine.comparison import (
+    check_baseline,
+    compare_runs,
+    graded_alike,
+    present_policy,
+    remembered_baseline,
+    run_live_baseline,
+    unfit_as_baseline,
+)
+from oloproof.engine.runner import RunOptions, run_suite
+from oloproof.gate.rule_kinds import require_applicable_rule
+from oloproof.model.errors import ConfigError, ExitCode
+from oloproof.model.policy import GateOptions, Override, Policy
+from oloproof.model.result import Result
+from oloproof.model.run import Observer, Run
+from oloproof.run_file import save_run
+from oloproof.store import Store, find_run, has_store, open_store, store_folder
+from oloproof.suite.policy import PolicySource, from_here, load_policy, project_files
+from oloproof.suite.suite import Suite, load_suite
+
+RunReference = Run | str | Path
+"""A run, or its file, its id, a unique prefix or `latest`."""
+
+
+@dataclass(frozen=True)
+class Deciding:
+    """What a person asked of a decision."""
+
+    config: Path
+    observer: Observer
+    policies: Sequence[PolicySource] = ()
+    accepted_by: str | None = None
+    override: Override | None = None
+
+    def __post_init__(self) -> None:
+        if self.override and not self.override.reason.strip():
+            raise ConfigError("An override needs a reason. Say why the change may merge.")
+
+    def options(self, remembered: GateOptions) -> GateOptions:
+        accepted_by = self.accepted_by or remembered.accepted_by
+        override = self.override or remembered.override
+        return replace(remembered, accepted_by=accepted_by, override=override)
+
+
+def run_and_decide(
+    suite: Suite,
+    asked: Deciding,
+    url: str | None = None,
+    system_version: str | None = None,
+    *,
+    baseline: RunReference | None = None,
+    baseline_url: str | None = None,
+    reuse: bool | None = None,
+    out: Path | None = None,
+) -> Result:
+    """Run `suite` and decide it. The store keeps the decision and the baseline."""
+    candidate, policy = suite.aimed_at(url, system_version), suite.outline.policy
+    if baseline is not None and baseline_url is not None:
+        raise ConfigError("Give --baseline or --baseline-url, not both.")
+    compares = baseline is not None or baseline_url is not None
+    if compares:
+        _require_policy(policy, asked.config)
+    elif out is None:
+        require_applicable_rule(policy, has_baseline=False)
+    options = RunOptions(
+        reuse=suite.config.reuse if reuse is None else reuse,
+        whole=out is not None and not compares,
+        observer=asked.observer,
+        gate=asked.options(GateOptions()),
+    )
+    old, folder = None, store_folder(suite.files.root)
+    if baseline_url is not None:
+        old = run_live_baseline(suite, baseline_url, candidate, options)
+    elif baseline is not None:
+        old = _find_baseline(baseline, asked, suite.config.project, suite)
+    with Store(folder) as store:
+        if old and (baseline_url or not store.has_run(old.id)):
+            store.keep_as_baseline(old)
+    result = compare_runs(run_suite(candidate, dataclasses.replace(options, baseline=old)), old)
+    with Store(folder) as store:
+        store.remember_decision(result.run)
+    if out and compares:
+        save_run(result.run, out)
+    elif out and not save_baseline(result.run, out, asked.observer):
+        exit_code = result.exit_code or int(ExitCode.INSUFFICIENT_EVIDENCE)
+        return replace(result, gate="BLOCK", exit_code=exit_code)
+    return result
+
+
+def save_baseline(run: Run, out: Path, observer: Observer) -> bool:
+    """Write the run file, and say whether it is fit as a baseline. If not, it replaces no other."""
+    problem = unfit_as_baseline(run)
+    if problem and out.is_file() and out.stat().st_size:
+        observer.notice(f"{out} keeps the earlier run. This one is no baseline, because {problem}.")
+        return False
+    save_run(run, out)
+    if problem:
+        observer.notice(f"The run in {out} is no baseline, because {problem}.")
+    return not problem
+
+
+def decide_stored(
+    candidate: RunReference, baseline: RunReference | None, asked: Deciding, gating: bool = True
+) -> Result:
+    """Decide a run again, by default against the baseline and by the policy that it remembers.
+
+    With `gating` off, as for a plan or a page, no rule is needed and nothing is stored.
+    """
+    config, files = asked.config, project_files(asked.config)
+    run = candidate if isinstance(candidate, Run) else find_run(candidate, config)
+    named = load_policy(files, from_here(asked.policies)) if asked.policies else None
+    policy = named or present_policy(run, files)
+    if baseline is None:
+        old = _remembered_baseline(run, config)
+    else:
+        old = _find_baseline(baseline, asked, run.project, run)
+    if gating:
+        _require_policy(policy, config)
+        require_applicable_rule(policy, bool(old or remembered_baseline(run)))
+    regrade = old and old.id != remembered_baseline(run) and not graded_alike(run, old)
+    result = compare_runs(
+        replace(run, metrics=features.hook("with_validations")(run.metrics, files)),
+        old,
+        policy=policy,
+        policy_is_trial=named is not None,
+        # Evaluators come only from the local suite, so a run file never gets to run code.
+        suite=load_suite(config) if regrade and config.is_file() else None,
+        observer=asked.observer,
+    )
+    signed = asked.accepted_by or asked.override
+    if signed:
+        result = compare_runs(result.run, old, options=asked.options(result.run.options))
+    if gating and (signed or (baseline is not None and not named)):
+        _remember(result, config)
+    return result
+
+
+def _require_policy(policy: Policy, config: Path) -> None:
+    if not policy.rules:
+        raise ConfigError(
+            f"There is no policy to decide by. Put release.yaml or compare.yaml beside {config}, "
+            "or name one with --policy (`policy=` in Python)."
+        )
+
+
+def _find_baseline(
+    reference: RunReference, asked: Deciding, project: str, candidate: Suite | Run
+) -> Run:
+    if not isinstance(reference, Run):
+        beside = candidate.cases if isinstance(candidate, Run) else candidate.records()
+        reference = find_run(reference, asked.config, beside, project, asked.observer.notice)
+    return check_baseline(reference, project)
+
+
+def _remembered_baseline(run: Run, config: Path) -> Run | None:
+    """The run that this one was last compared with, if the store has it."""
+    if not ((run_id := remembered_baseline(run)) and has_store(config)):
+        return None
+    with open_store(config) as store:
+        return store.load(run_id, run.cases) if store.has_run(run_id) else None
+
+
+def _remember(result: Result, config: Path) -> None:
+    """If the run is in the store, keep its decision there, with its baseline."""
+    if not has_store(config):
+        return
+    with open_store(config) as store:
+        if store.has_run(result.run.id):
+            if result.baseline and not store.has_run(result.baseline.id):
+                store.keep_as_baseline(result.baseline)
+            store.remember_decision(result.run)
