@@ -1,10 +1,10 @@
 """What every evaluator provides."""
 
+import hashlib
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from hashlib import sha256
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from msgspec.structs import replace
 from pydantic import Field
@@ -19,14 +19,17 @@ from oloproof.secrets import excerpt, scrub
 from oloproof.settings import Name, SettingError, Settings
 
 NO_FIELD: dict[str, str | int] = {"field": "absent"}
+"""The facts of a verdict on an output that lacks the graded field."""
 
 Grader = Callable[[Sample], Awaitable[Verdict]]
 """Raises MissingEvidenceError when it cannot grade, and an OloproofError to stop the run."""
+Checker = Callable[[Any, Sample], Verdict]
+"""Grades the value of one field, at once."""
 
 
 @dataclass(frozen=True)
 class GradingContext:
-    """What a run lends its evaluators."""
+    """The files, limits and shared state of the run that an evaluator works in."""
 
     files: ProjectFiles
     observer: Observer
@@ -63,7 +66,7 @@ class Evaluator(Settings):
         return Metric(name, "rate", name, version, scrub(definition), revision=self.revision)
 
     def applies_to(self, case: Case) -> bool:
-        """False excludes the case: it has no reference for this evaluator."""
+        """Whether the case has the reference that this evaluator needs. If not, it is excluded."""
         return True
 
     def case_files(self, case: Case) -> Sequence[str]:
@@ -71,7 +74,7 @@ class Evaluator(Settings):
         return ()
 
     def may_read_media(self) -> bool:
-        """False lets it grade a baseline again after that baseline's files are gone."""
+        """Whether grading may open recorded files. If not, it works after they are gone."""
         return True
 
     def backlog(self, judge_concurrency: int) -> int:
@@ -82,6 +85,7 @@ class Evaluator(Settings):
         """Raise SettingError if this evaluator cannot work on the dataset."""
 
     async def start(self, tools: GradingContext) -> Grader:
+        """Open whatever grading needs, and return the function that grades."""
         raise NotImplementedError
 
 
@@ -91,13 +95,13 @@ class FieldEvaluator(Evaluator):
     field: str | None = Field(None, description="Dotted path in the output; null for all of it.")
 
     def may_read_media(self) -> bool:
-        # A checker sees only its field; a grader of the subclass's own may do anything.
+        # A subclass with its own `start` may read more than the field.
         return type(self).start is not FieldEvaluator.start
 
     def backlog(self, judge_concurrency: int) -> int:
         return judge_concurrency if self.may_read_media() else 0
 
-    def checker(self, files: ProjectFiles) -> Callable[[Any, Sample], Verdict]:
+    def checker(self, files: ProjectFiles) -> Checker:
         raise NotImplementedError
 
     async def start(self, tools: GradingContext) -> Grader:
@@ -113,6 +117,7 @@ class FieldEvaluator(Evaluator):
         return grade
 
     def absent(self, output: Any) -> Verdict:
+        """The verdict on an output that lacks the field."""
         deeper = [path for path in paths_in(output) if path.endswith(f".{self.field}")]
         hint = f", but has `{excerpt(deeper[0], 100)}`" if deeper else ""
         return Verdict("failed", reason=f"the output has no `{self.field}`{hint}", facts=NO_FIELD)
@@ -146,7 +151,8 @@ class ReferenceEvaluator(FieldEvaluator):
 def no_reference_error(cases: Sequence[Case], path: str | None, key: str) -> SettingError:
     if all(case.expected is ABSENT for case in cases):
         return SettingError("no case has `expected`. Add references to the dataset.", key)
-    known = dict.fromkeys(found for case in cases[:1000] for found in paths_in(case.expected))
+    objects = (case.expected for case in cases[:1000] if isinstance(case.expected, dict))
+    known = dict.fromkeys(found for expected in objects for found in paths_in(expected))
     remedy = (
         suggest(path or "", known, "keys under `expected`")
         if known
@@ -157,14 +163,11 @@ def no_reference_error(cases: Sequence[Case], path: str | None, key: str) -> Set
 
 def file_digest(files: ProjectFiles, name: str) -> str:
     """The sha256 of a reference file, which may be a long video."""
-    running = sha256()
     try:
         with files.opener(files.path(name)) as file:
-            while block := file.read(1 << 20):
-                running.update(block)
+            return hashlib.file_digest(cast(Any, file), "sha256").hexdigest()
     except OSError as error:
         raise ConfigError(f"{files.label(name)}: cannot be read ({error.strerror}).") from None
-    return running.hexdigest()
 
 
 def shown(value: Any) -> str:

@@ -1,22 +1,28 @@
 """`json_schema`: the field is valid against a schema."""
 
 from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import islice
 from typing import Any, Literal, Self
 
-from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
+import attrs
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError, ValidationError, validators
 from jsonschema.exceptions import best_match
-from jsonschema.protocols import Validator
+from jsonschema_specifications import REGISTRY as METASCHEMAS  # type: ignore[import-untyped]
 from pydantic import Field, model_validator
-from referencing import Registry, Resource
+from referencing import Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from oloproof.evaluators.base import FieldEvaluator
-from oloproof.evaluators.text import Searcher
+from oloproof.evaluators.base import Checker, FieldEvaluator
+from oloproof.evaluators.search import TimeLimit, compile_pattern
 from oloproof.files import ProjectFiles
 from oloproof.model.case import PASSED, Sample, Verdict, failed
 from oloproof.secrets import excerpt
 from oloproof.settings import SettingError, YamlDocument
+
+Errors = Iterator[ValidationError]
+_ERRORS_CONSIDERED = 100
 
 
 class JsonSchema(FieldEvaluator):
@@ -36,10 +42,12 @@ class JsonSchema(FieldEvaluator):
         schema, key = self._schema(files), "schema_file" if self.schema_file else "schema"
         if not isinstance(schema, dict):
             raise SettingError("the schema must be an object.", key)
+        formats = FormatChecker(formats=())
+        formats.checks("regex", raises=ValueError)(_is_pattern)
         try:
-            _dialect(schema).check_schema(schema)
+            _dialect(schema).check_schema(schema, format_checker=formats)
             resource = Resource.from_contents(schema, DRAFT202012)
-            _follow_references(resource, Registry().resolver_with_root(resource))
+            _follow_references(resource, METASCHEMAS.resolver_with_root(resource))
         except SchemaError as error:
             message = f"not a valid JSON Schema at {error.json_path}: {excerpt(error.message)}."
             raise SettingError(message, key, *error.path) from None
@@ -48,14 +56,15 @@ class JsonSchema(FieldEvaluator):
             raise SettingError(f"{message} Copy it under `$defs`.", key) from None
         return {"type": self.type, "field": self.field, "schema": schema}
 
-    def checker(self, files: ProjectFiles) -> Callable[[Any, Sample], Verdict]:
-        validator = _build_validator(self._schema(files))
+    def checker(self, files: ProjectFiles) -> Checker:
+        limit = TimeLimit(5.0, "validation took too long; simplify the schema or its patterns")
+        schema = self._schema(files)
+        validator = _LimitedDialects(limit).of(_dialect(schema))(schema, registry=METASCHEMAS)
 
         def check(value: Any, _: Sample) -> Verdict:
-            if validator.is_valid(value):
-                return PASSED
-            error = best_match(validator.iter_errors(value))
-            return failed(excerpt(f"{error.json_path}: {error.message}"))
+            limit.restart()
+            error = best_match(islice(validator.iter_errors(value), _ERRORS_CONSIDERED))
+            return failed(excerpt(f"{error.json_path}: {error.message}")) if error else PASSED
 
         return check
 
@@ -64,41 +73,97 @@ def _dialect(schema: dict[str, Any]) -> Any:
     return validators.validator_for(schema, default=Draft202012Validator)
 
 
+def _is_pattern(value: Any) -> bool:
+    return not isinstance(value, str) or bool(compile_pattern(value))
+
+
 def _follow_references(resource: Resource[Any], resolver: Any) -> None:
+    """Raise Unresolvable if a `$ref` leads nowhere."""
     if isinstance(resource.contents, dict) and "$ref" in resource.contents:
         resolver.lookup(resource.contents["$ref"])
     for child in resource.subresources():
         _follow_references(child, resolver.in_subresource(child))
 
 
-def _build_validator(schema: dict[str, Any]) -> Validator:
-    """The stock validator, with its three pattern keywords put under a time limit."""
-    dialect, searcher = _dialect(schema), Searcher()
+class _LimitedDialects:
+    """Makes copies of jsonschema's validator classes that keep to a time limit.
 
-    def pattern(_: Any, wanted: str, value: Any, __: Any) -> Iterator[ValidationError]:
-        if isinstance(value, str) and not searcher.search(wanted, value):
-            yield ValidationError(f"{value!r} does not match {wanted!r}")
+    Each keyword looks at the clock first, and those that could run long alone are replaced.
+    """
 
-    def patterned(validator: Any, schemas: Any, value: Any, _: Any) -> Iterator[ValidationError]:
+    def __init__(self, limit: TimeLimit) -> None:
+        self._limit = limit
+        self.of: Callable[[Any], Any] = cache(self._extend)
+
+    def _extend(self, dialect: Any) -> Any:
+        stock = dialect.VALIDATORS
+        keywords = stock | {
+            "pattern": self._pattern,
+            "patternProperties": self._pattern_properties,
+            "additionalProperties": partial(self._additional, stock["additionalProperties"]),
+            "uniqueItems": _unique_items,
+        }
+        if "unevaluatedProperties" in stock:
+            keywords["unevaluatedProperties"] = partial(
+                self._unevaluated, stock["unevaluatedProperties"]
+            )
+        timed = {name: partial(self._timed, keyword) for name, keyword in keywords.items()}
+        limited = validators.extend(dialect, timed)  # type: ignore[no-untyped-call]
+        stock_evolve = limited.evolve
+
+        def evolve(validator: Any, **changes: Any) -> Any:
+            # A subschema that has `$schema` gets a stock validator, so convert that one too.
+            new = stock_evolve(validator, **changes)
+            if type(new) is limited:
+                return new
+            state = {f.alias: getattr(new, f.name) for f in attrs.fields(type(new)) if f.init}
+            return self.of(type(new))(**state)
+
+        limited.evolve = evolve
+        return limited
+
+    def _timed(self, keyword: Any, *arguments: Any) -> Any:
+        self._limit.remaining()
+        return keyword(*arguments)
+
+    def _pattern(self, _: Any, pattern: str, value: Any, __: Any) -> Errors:
+        if isinstance(value, str) and not self._limit.search(pattern, value):
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+    def _pattern_properties(self, validator: Any, schemas: Any, value: Any, _: Any) -> Errors:
         for key in value if isinstance(value, dict) else ():
-            for wanted, subschema in schemas.items():
-                if searcher.search(wanted, key):
+            for pattern, subschema in schemas.items():
+                if self._limit.search(pattern, key):
                     yield from validator.descend(value[key], subschema, path=key)
 
-    def additional(validator: Any, extra: Any, value: Any, parent: Any) -> Any:
+    def _additional(self, stock: Any, validator: Any, extra: Any, value: Any, parent: Any) -> Any:
+        """The stock keyword, on the keys that no pattern matches."""
         if isinstance(value, dict) and (patterns := parent.get("patternProperties")):
-            value = {
-                k: v for k, v in value.items() if not any(searcher.search(p, k) for p in patterns)
-            }
+            search = self._limit.search
+            value = {k: v for k, v in value.items() if not any(search(p, k) for p in patterns)}
             parent = {"properties": parent.get("properties", {})}
-        return dialect.VALIDATORS["additionalProperties"](validator, extra, value, parent)
+        return stock(validator, extra, value, parent)
 
-    keywords = {
-        "pattern": pattern,
-        "patternProperties": patterned,
-        "additionalProperties": additional,
-    }
-    # With `$schema` left in, a `$ref` to the root would switch back to the stock validator.
-    body = {key: value for key, value in schema.items() if key != "$schema"}
-    validator: Validator = validators.extend(dialect, keywords)(body, registry=Registry())  # type: ignore[no-untyped-call]
-    return validator
+    def _unevaluated(self, stock: Any, *arguments: Any) -> list[ValidationError]:
+        """The stock keyword. Its helpers call `re.search` directly, so ours stands in."""
+        from unittest.mock import patch
+
+        with (
+            patch("jsonschema._utils.re", self._limit),
+            patch("jsonschema._legacy_keywords.re", self._limit),
+        ):
+            return list(stock(*arguments))
+
+
+def _unique_items(_: Any, wanted: bool, value: Any, __: Any) -> Errors:
+    """Find repeats by hashing. The stock keyword compares every pair of objects."""
+    if wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+        yield ValidationError(f"{value!r} has non-unique elements")
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(child)) for key, child in value.items())
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return (bool, value) if isinstance(value, bool) else value

@@ -23,6 +23,9 @@ from oloproof.usercode.process import (
     open_function,
 )
 
+_ROUNDING = 1e-6
+"""The share of its range by which a score may overshoot, as a 32-bit cosine does."""
+
 
 class PythonEvaluator(Evaluator):
     type: Literal["python"]
@@ -51,7 +54,8 @@ class PythonEvaluator(Evaluator):
         metric = super().metric(files)
         if not self.score_range:
             return metric
-        return replace(metric, kind="score", low=self.score_range[0], high=self.score_range[1])
+        low, high = self.score_range
+        return replace(metric, kind="score", low=low, high=high, revision=1)
 
     async def start(self, tools: GradingContext) -> Grader:
         function = await tools.cleanup.enter_async_context(
@@ -79,10 +83,10 @@ class PythonEvaluator(Evaluator):
             wanted = "True or False (a score needs `score_range`)"
         else:
             low, high = self.score_range
-            if (is_number(value) or (isinstance(value, bool) and (low, high) == (0, 1))) and (
-                low <= value <= high
-            ):
-                return Verdict("scored", score=float(value), reason=reason)
+            is_score = is_number(value) or (isinstance(value, bool) and (low, high) == (0, 1))
+            slack = _ROUNDING * (high - low)
+            if is_score and low - slack <= value <= high + slack:
+                return Verdict("scored", score=float(min(max(value, low), high)), reason=reason)
             wanted = f"a number from {low:g} to {high:g}"
         summary = f"the evaluator must return {wanted}"
         raise MissingEvidenceError("VerdictError", summary, f"it returned {shown(returned)}")

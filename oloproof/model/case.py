@@ -124,6 +124,7 @@ class Verdict(Record, frozen=True):
 
 
 PASSED = Verdict("passed")
+MISSING = Verdict("missing")
 
 
 def failed(reason: str) -> Verdict:
@@ -214,8 +215,14 @@ class CaseRecord(Record, frozen=True):
 
     @property
     def state(self) -> CaseState:
+        return self.state_on(None)
+
+    def state_on(self, criterion: str | None) -> CaseState:
         """Missing if any call or verdict is missing, else failed if any verdict failed."""
-        outcomes = {v.outcome for attempt in self.attempts for v in attempt.verdicts.values()}
+        if criterion is None:
+            outcomes = {v.outcome for attempt in self.attempts for v in attempt.verdicts.values()}
+        else:
+            outcomes = {a.verdicts.get(criterion, MISSING).outcome for a in self.attempts}
         unanswered = not self.attempts or any(a.execution.failure for a in self.attempts)
         if unanswered or "missing" in outcomes:
             return "missing"

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any, Final
 
@@ -109,12 +110,17 @@ def nested_too_deeply(value: Any, encoded: bytes | None = None) -> bool:
     return True
 
 
+def values_in(value: Any) -> Iterator[Any]:
+    """`value` and everything inside it."""
+    yield value
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from values_in(child)
+
+
 def texts_in(value: Any) -> list[str]:
     """The text of each value inside `value`, unescaped. Keys and nulls are not text."""
-    if isinstance(value, dict | list):
-        children = value.values() if isinstance(value, dict) else value
-        return [text for child in children for text in texts_in(child)]
-    return [] if value is None else [as_text(value)]
+    return [as_text(v) for v in values_in(value) if not isinstance(v, dict | list | None)]
 
 
 def parse_json(data: bytes) -> Any:

@@ -35,8 +35,10 @@ def table_rows(
             "add or rename the column."
         )
     skipped, delimiter, spaced = found
-    lines = islice(io.StringIO(text, newline=None), skipped, None)
+    lines = list(islice(io.StringIO(text, newline=None), skipped, None))
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
+    if delimiter == "\t" and '"' in text and _quotes_are_text(lines):
+        reader = csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_NONE)
     line = skipped + 1
     try:
         header = [cell.strip() for cell in next(reader)]
@@ -65,6 +67,24 @@ def _find_header(text: str, is_key_column: Callable[[str], bool]) -> tuple[int, 
         if any(is_key_column(cell.strip()) for cell in splits[delimiter]):
             return number, delimiter, line.count(delimiter) == line.count(f"{delimiter} ") > 0
     return None
+
+
+def _quotes_are_text(lines: list[str]) -> bool:
+    """Whether a tab-separated file was written without quoting, as most programs write one.
+
+    That shows when quoting would fail, or would join lines that are each a whole row.
+    """
+    tabs = lines[0].count("\t")
+    reader, start = csv.reader(lines, delimiter="\t", strict=True), 0
+    try:
+        for _ in reader:
+            joined = [line for line in lines[start : reader.line_num] if line.strip()]
+            start = reader.line_num
+            if len(joined) > 1 and all(n.count("\t") == tabs > 0 and n[0] != "\t" for n in joined):
+                return True
+    except csv.Error:
+        return '"' not in lines[0] and all(n.count("\t") == tabs for n in lines if n.strip())
+    return False
 
 
 def _refuse_repeated_columns(header: list[str], place: str) -> None:

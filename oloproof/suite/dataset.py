@@ -123,6 +123,11 @@ def load_dataset(files: ProjectFiles, name: str, encoding: str = "utf-8") -> tup
         raise ConfigError(f"{label}: this format is not read. Export it as CSV (UTF-8) or JSONL.")
     remedy = "Save it as UTF-8, or name its encoding with `dataset_encoding`, such as cp1252."
     text = files.read_text(name, MAX_DATASET_BYTES, encoding, remedy)
+    if text.startswith("version https://git-lfs"):
+        raise ConfigError(
+            f"{label}: this is a Git LFS pointer, not the data. Run `git lfs pull`, or in a "
+            "workflow give actions/checkout `lfs: true`."
+        )
     if suffix in (".csv", ".tsv", ".tab") or (suffix == ".txt" and text.lstrip()[:1] not in "[{"):
         from oloproof.suite.csv import table_case_rows
 
@@ -193,7 +198,7 @@ def _check_row(row: Any) -> None:
         encoded = msgspec.json.encode(row)
     except (UnicodeEncodeError, TypeError, RecursionError) as error:
         raise ValueError(f"this case cannot be stored as JSON ({error}). Fix the value.") from None
-    if encoded.count(b"[") + encoded.count(b"{") > MAX_NESTING and nested_too_deeply(row):
+    if nested_too_deeply(row, encoded):
         raise ValueError(f"nested more than {MAX_NESTING} deep. Flatten it.")
 
 

@@ -139,3 +139,23 @@ def test_numbers_with_commas_match_unless_they_are_ambiguous(project, serve):
         4,
         [["r6"]],
     )
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        ["one", '"Two', "three", 'four"', "five"],
+        ["one", '"Two" she said', '"three"', "four", "five"],
+        ["one", "two", "three", "four", '"never closed'],
+    ],
+)
+def test_a_quote_in_a_tsv_that_has_no_quoting_is_text(tmp_path, inputs):
+    text = "input\texpected\n" + "".join(f"{cell}\tyes\n" for cell in inputs)
+    assert [row["input"] for row in loaded(tmp_path, "plain.tsv", text)] == inputs
+
+
+def test_a_git_lfs_pointer_is_named(project, closed_url):
+    project.suite(closed_url)
+    project.write("cases.jsonl", "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\n")
+    ended = project.cli("check")
+    assert (ended.code, "Git LFS" in ended.err, "lfs: true" in ended.err) == (2, True, True)
