@@ -116,7 +116,7 @@ def _is_exact(selection: Selection, *sides: Floats) -> bool:
 
 
 def _name(selection: Selection, quantity: str) -> str:
-    return f"{'sequential_betting' if selection.planned else 'betting'}_{quantity}@1"
+    return f"{'sequential_betting' if selection.planned else 'gaffke'}_{quantity}@1"
 
 
 def _bounded_mean(

@@ -4,8 +4,9 @@ Each end of an interval is wrong with probability at most (1 - confidence) / 2, 
 size, provided the units are independent draws from the population being asked about.
 """
 
+from oloproof.stats.betting import EVEN_BETS, rounds_interval
 from oloproof.stats.common import Interval
-from oloproof.stats.mean import EVEN_BETS, mean_interval
+from oloproof.stats.mean import mean_interval
 from oloproof.stats.paired_rate import paired_rate_interval
 from oloproof.stats.quantile import (
     quantile_difference_interval,
@@ -23,4 +24,5 @@ __all__ = [
     "quantile_estimate",
     "quantile_interval",
     "rate_interval",
+    "rounds_interval",
 ]

@@ -103,3 +103,16 @@ def _next_step(position: float, at_newest: float, at_opposite: float, at_dropped
     to_opposite = at_dropped / (at_opposite - at_newest) / (at_opposite - at_dropped)
     to_dropped = at_opposite / (at_dropped - at_newest) / (at_dropped - at_opposite)
     return at_newest * (to_opposite + (1 - 1 / position) * to_dropped)
+
+
+def check_range(low: float, high: float) -> None:
+    if not (low < high and math.isfinite(high - low)):
+        raise ValueError(f"low must be below high and both finite, not {low!r} and {high!r}")
+
+
+def within_range(name: str, array: Floats, low: float, high: float) -> Floats:
+    """Check that values lie in a range. An average that rounds to just past it is moved back."""
+    clipped = np.clip(array, low, high)
+    if (outside := array[~np.isclose(array, clipped, rtol=1e-12, atol=0)]).size:
+        raise ValueError(f"{name} must be between {low} and {high}, not {outside[0]}")
+    return clipped

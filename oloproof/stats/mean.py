@@ -1,54 +1,34 @@
-"""The mean of bounded values: every mean that betting cannot refute (see `wealth`).
+"""The mean of values that lie in a known range.
 
-Any grid chosen before seeing the data is valid; the grid decides only how tight the bound is.
-
-If the mean is right the game is fair, so by Ville's inequality the chance that wealth ever
-reaches 1 / error is at most that error. Waudby-Smith and Ramdas (2024), "Estimating means of
-bounded random variables by betting", JRSS B 86: their diversified Kelly strategy.
+At a size fixed beforehand this is Gaffke's bound: the lower end is a low quantile of the mean of
+the values and one more at the bottom of the range, under flat Dirichlet weights. On passes and
+failures it equals Clopper and Pearson's. See Learned-Miller and Thomas (2019), "A new confidence
+interval for the mean of a bounded random variable", arXiv:1905.06208, who conjectured its coverage.
+A run that may stop early is bounded by betting instead.
 """
 
 import math
 
 import numpy as np
+from scipy.special import betaincinv, ndtri
 
+from oloproof.stats.betting import bets_for, lowest_unrefuted_mean
 from oloproof.stats.common import (
     Floats,
     Interval,
     Numbers,
     check_counts,
+    check_range,
     finite_array,
     last_negative,
     one_sided_error,
+    within_range,
 )
 
-EVEN_BETS = tuple(step / 21 for step in range(1, 21))
-"""Twenty evenly spaced bets. With no small ones, it stops narrowing on large samples."""
-
-
-_LARGEST = 0.99
-_STEPS = 19
-
-
-def bets_for(planned: float, mean_to_deviation: float = 0.3) -> tuple[float, ...]:
-    """Twenty bets, from nearly everything down to the smallest that `planned` units call for.
-
-    The best bet on n units is about 2.5 / sqrt(n) times their mean over their standard deviation.
-    The default is that ratio for the noisiest values worth planning for: 0 or 1, with 8% of ones.
-    """
-    smallest = min(0.5, 2.5 * mean_to_deviation / math.sqrt(max(planned, 1)))
-    # Crowded towards the top, where values that barely vary and runs that stop early need them.
-    return tuple(_LARGEST * smallest ** ((step / _STEPS) ** 2.5) for step in range(_STEPS + 1))
-
-
-def log_wealth(values: Floats, counts: Floats, mean: float, bets: Floats) -> float:
-    """The log of what 1, split evenly among constant `bets`, becomes on non-negative `values`."""
-    growth = np.log1p(np.outer(bets, values / mean - 1))
-    by_bet = np.einsum("ij,j->i", growth, counts)
-    return float(np.logaddexp.reduce(by_bet) - np.log(len(bets)))
-
-
-# As a share of the range from low to high.
-_RESOLUTION = 1e-12
+_MAX_DISTINCT = 256
+_STEP = 0.1
+_PATH = np.arange(_STEP / 2, 12, _STEP)
+"""Where the contour integral is sampled, on one half of its path."""
 
 
 def mean_interval(
@@ -62,65 +42,112 @@ def mean_interval(
     bets: Numbers | None = None,
     confidence: float = 0.95,
 ) -> Interval:
-    """The betting interval for the mean of values that can only lie between `low` and `high`.
+    """The interval for the mean of values that can only lie between `low` and `high`.
 
     `values` has each unit with anything missing at its worst, and `best` the same units with it
     at its best. `counts` says how many units each value stands for. When the units are the first
-    of `planned`, the interval is valid whenever the run stops. `bets` replaces the grid of bets.
+    of `planned`, the interval is valid whenever the run stops. `bets` asks for the betting
+    interval with that grid of bets.
     """
     error = one_sided_error(confidence)
-    if not (low < high and math.isfinite(high - low)):
-        raise ValueError(f"low must be below high and both finite, not {low!r} and {high!r}")
-    worst = _within("values", values, low, high)
-    best = worst if best is None else _within("best", best, low, high)
-    counts = np.ones_like(worst) if counts is None else _within("counts", counts, 0, math.inf)
-    if not len(worst) == len(best) == len(counts):
+    check_range(low, high)
+    worst = within_range("values", finite_array("values", values), low, high)
+    best = worst if best is None else within_range("best", finite_array("best", best), low, high)
+    given = np.ones_like(worst) if counts is None else finite_array("counts", counts)
+    weights = within_range("counts", given, 0, math.inf)
+    if not len(worst) == len(best) == len(weights):
         raise ValueError("values, best and counts must have the same length")
     if (best < worst).any():
         raise ValueError("best must be at least values for every unit")
-    grid = _grid(bets, planned, units=math.fsum(counts))
+    grid, span = _grid(bets, planned), high - low
 
-    span = high - low
+    def lowest(distances: Floats) -> float:
+        distinct, positions = np.unique(distances[weights > 0] / span, return_inverse=True)
+        totals = np.bincount(positions, weights[weights > 0]).astype(np.float64)
+        if not distinct.any():
+            return 0.0
+        if grid is None:
+            return _gaffke_bound(distinct, totals, error)
+        return lowest_unrefuted_mean(distinct, totals, grid, error)
+
     return Interval(
-        float(low + span * _lower_bound((worst - low) / span, counts, grid, error)),
-        float(high - span * _lower_bound((high - best) / span, counts, grid, error)),
+        float(low + span * lowest(worst - low)), float(high - span * lowest(high - best))
     )
 
 
-def _within(name: str, numbers: Numbers, low: float, high: float) -> Floats:
-    array = finite_array(name, numbers)
-    clipped = np.clip(array, low, high)
-    # An average of values at a limit can round to just past it.
-    if (outside := array[~np.isclose(array, clipped, rtol=1e-12, atol=0)]).size:
-        raise ValueError(f"{name} must be between {low} and {high}, not {outside[0]}")
-    return clipped
-
-
-def _grid(bets: Numbers | None, planned: int | None, units: float) -> Floats:
+def _grid(bets: Numbers | None, planned: int | None) -> Floats | None:
     if planned is not None:
         check_counts(planned=planned)
     if bets is None:
-        return np.array(bets_for(units if planned is None else planned))
+        return None if planned is None else np.array(bets_for(planned))
     grid = finite_array("bets", bets)
     if not (grid.size and grid.min() > 0 and grid.max() < 1):
         raise ValueError("bets must be one or more numbers strictly between 0 and 1")
     return grid
 
 
-def _lower_bound(values: Floats, counts: Floats, bets: Floats, error: float) -> float:
-    """The highest refuted mean of values in [0, 1]. Wealth only falls as the mean rises."""
-    distinct, positions = np.unique(values, return_inverse=True)
-    totals = np.bincount(positions, weights=counts).astype(np.float64)
-    if not totals.any():
-        return 0.0
-    observed = float(np.average(distinct, weights=totals))
-    if observed <= _RESOLUTION:
-        return 0.0
+def _gaffke_bound(values: Floats, counts: Floats, error: float) -> float:
+    """The lower bound from distinct, sorted values between 0 and 1."""
+    if np.count_nonzero(values) == 1:
+        # With one value above zero, its total weight has a beta distribution.
+        return float(values[-1] * betaincinv(counts[-1], counts[:-1].sum() + 1, error))
+    values, counts = _coarsened(values, counts)
+    observed = float(np.average(values, weights=counts))
+    values, counts = np.append(values, 0.0), np.append(counts, 1.0)
 
-    def shortfall(mean: float) -> float:
-        # Log wealth grows about as the square of the distance, so its root is found in few steps.
-        wealth = max(log_wealth(distinct, totals, mean, bets), 0)
-        return math.sqrt(-math.log(error)) - math.sqrt(wealth)
+    def excess(mean: float) -> float:
+        # On the normal scale this is nearly a straight line, so few steps find its root.
+        chance = _chance_of_negative_sum(values - mean, counts)
+        return float(ndtri(min(max(chance, 1e-300), 1 - 1e-15)) - ndtri(error))
 
-    bound = last_negative(shortfall, _RESOLUTION, observed, resolution=_RESOLUTION)
-    return bound if bound > _RESOLUTION else 0.0
+    # By Chebyshev's inequality, the bound is within this reach of the weighted mean.
+    centre = float(np.average(values, weights=counts))
+    reach = math.sqrt(np.average((values - centre) ** 2, weights=counts) / counts.sum() / error)
+    start = max(centre - reach, 1e-12)
+    return last_negative(excess, start, observed, resolution=min(1e-9, reach * 1e-5))
+
+
+def _coarsened(values: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """Share each value's count between its two neighbours on a grid, to bound the work.
+
+    That keeps the mean and adds a trace of spread, which can only widen the interval.
+    """
+    if len(values) <= _MAX_DISTINCT:
+        return values, counts
+    by_rank = np.quantile(values, np.linspace(0, 1, _MAX_DISTINCT // 2))
+    grid = np.union1d(np.linspace(values[0], values[-1], _MAX_DISTINCT // 2), by_rank)
+    left = np.clip(np.searchsorted(grid, values, "right") - 1, 0, len(grid) - 2)
+    to_right = counts * (values - grid[left]) / (grid[left + 1] - grid[left])
+    shared = np.bincount(left, counts - to_right, len(grid))
+    shared += np.bincount(left + 1, to_right, len(grid))
+    return grid[shared > 0], shared[shared > 0].astype(np.float64)
+
+
+def _chance_of_negative_sum(scales: Floats, shapes: Floats) -> float:
+    """The chance that independent gamma variables, each times its scale, add up to less than 0.
+
+    It inverts the sum's moment generating function along a contour through the saddle point.
+    """
+    pole = 1 / scales.min()
+
+    def slope(share: float) -> float:
+        point = pole * (1 - share)
+        return float(point * np.dot(shapes, scales / (1 - point * scales)) - 1)
+
+    share = last_negative(lambda share: -math.asinh(slope(share)), 1e-9, 1 - 1e-9, resolution=1e-5)
+    saddle = pole * (1 - share)
+    tilted = scales / (1 - saddle * scales)
+    width = 1 / math.sqrt(np.dot(shapes, tilted**2) + saddle**-2)
+    # Bend the contour around the side that has fewer poles. That damps the oscillation which
+    # the other side's many nearly equal terms would cause.
+    left, right = shapes[scales < 0].sum(), shapes[scales > 0].sum()
+    bend = math.copysign(min(0.5, 2 / math.sqrt(max(min(left, right), 1))), left - right)
+    offsets = width * (1j * np.sinh(_PATH) + bend * (np.cosh(_PATH) - 1))
+    tangents = width * (1j * np.cosh(_PATH) + bend * np.sinh(_PATH))
+    factors = 1 - np.outer(offsets, tilted)
+    logs = (np.log(np.abs(factors)) * shapes).sum(axis=1) + np.dot(
+        shapes, np.log1p(-saddle * scales)
+    )
+    phases = (np.angle(factors) * shapes).sum(axis=1)
+    terms = np.exp(-logs - 1j * phases) * tangents / -(saddle + offsets)
+    return float(terms.imag.sum() * _STEP / math.pi)

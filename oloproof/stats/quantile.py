@@ -17,6 +17,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import betainc
 
+from oloproof.stats.betting import bets_for, log_wealth
 from oloproof.stats.common import (
     Interval,
     Numbers,
@@ -25,7 +26,6 @@ from oloproof.stats.common import (
     finite_array,
     one_sided_error,
 )
-from oloproof.stats.mean import bets_for, log_wealth
 
 
 def quantile_estimate(values: Numbers, quantile: float) -> float:
