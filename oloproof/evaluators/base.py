@@ -77,6 +77,10 @@ class Evaluator(Settings):
         """Whether grading may open recorded files. If not, it works after they are gone."""
         return True
 
+    def key_variables(self) -> list[str]:
+        """The environment variables that hold the keys it needs."""
+        return []
+
     def backlog(self, judge_concurrency: int) -> int:
         """How many answers may wait on this evaluator while the system goes on."""
         return judge_concurrency
