@@ -12,6 +12,7 @@ import click
 from oloproof import options
 from oloproof.console import TerminalObserver, has_colour, show, tell, user_name
 from oloproof.egress import PRIVATE_REPOSITORY_EGRESS, egress_of, restrict_result
+from oloproof.engine.comparison import carry_history
 from oloproof.engine.runner import RunOptions, run_suite
 from oloproof.engine.shards import Shard, merge_runs, shard_outcome
 from oloproof.engine.stored_runs import Deciding, decide_stored, run_and_decide, save_baseline
@@ -168,11 +169,15 @@ def compare(candidate: str, baseline: str, **given: Any) -> None:
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @options.config
 @click.option("--out", type=options.FILE, required=True, help="The run file to write.")
-def merge(files: tuple[str, ...], config: Path, out: Path) -> None:
+@click.option("--baseline", metavar="RUN", help="Carry on this baseline's history.")
+def merge(files: tuple[str, ...], config: Path, out: Path, baseline: str | None) -> None:
     """Join the shards of a run into one run file."""
-    check_outputs({"run file": out}, files)
+    check_outputs({"run file": out}, [*files, baseline])
     supersede(out)
     run = merge_runs([find_run(name, config) for name in files])
+    if baseline is not None:
+        result = decide_stored(run, baseline, Deciding(config, TerminalObserver()), gating=False)
+        run = carry_history(result, result.baseline)
     is_fit = save_baseline(run, out, TerminalObserver())
     show(f"Merged {len(run.shards)} of {run.shard_count} shards.")
     if not is_fit:

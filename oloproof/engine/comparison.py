@@ -1,7 +1,7 @@
 """Set a run beside its baseline and decide it. Every front gets its `Result` here."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from oloproof.gate.rule_kinds import compares
 from oloproof.gate.suite_changes import suite_changes, swapped_input_files
 from oloproof.model.case import CaseRecord, Verdict
 from oloproof.model.errors import ConfigError, ExitCode
-from oloproof.model.policy import GateOptions, Policy
+from oloproof.model.policy import GateOptions, Override, Policy
 from oloproof.model.result import Result
 from oloproof.model.run import Alignment, Change, Metric, Observer, Run, SuiteDefinition
 from oloproof.suite.policy import DEFAULT_POLICIES, load_policy
@@ -57,6 +57,22 @@ def compare_runs(
         required = replace(run.options, baseline_required=True)
         return _lacking_baseline(replace(decide(alone, run.policy, None, required), run=run))
     return decide(run, run.policy, baseline)
+
+
+def carry_history(
+    result: Result, previous: Run | None, overrides: Mapping[str, Override] | None = None
+) -> Run:
+    """The result's run as the next baseline, carrying on the history of `previous`.
+
+    `overrides`, by rule, are those that let this version in. By default they are the result's.
+    """
+    from oloproof.gate.history import extend_history
+
+    if previous and previous.history is None:
+        previous = extend_history(compare_runs(previous, None), None, {})
+    if overrides is None:
+        overrides = {d.rule.id: d.override for d in result.decisions if d.override}
+    return extend_history(result, previous, overrides)
 
 
 def remembered_baseline(run: Run) -> str | None:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from oloproof import features
 from oloproof.engine.comparison import (
+    carry_history,
     check_baseline,
     compare_runs,
     graded_alike,
@@ -72,9 +73,11 @@ def run_and_decide(
         _require_policy(policy, asked.config)
     elif out is None:
         require_applicable_rule(policy, has_baseline=False)
+    # With --out, a comparison is also the next baseline where later ones will depend on that.
+    chained = suite.outline.auto or any(rule.against == "best" for rule in policy.rules)
     options = RunOptions(
         reuse=suite.config.reuse if reuse is None else reuse,
-        whole=out is not None and not compares,
+        whole=out is not None and (chained or not compares),
         observer=asked.observer,
         gate=asked.options(GateOptions()),
     )
@@ -87,6 +90,8 @@ def run_and_decide(
         if old and (baseline_url or not store.has_run(old.id)):
             store.keep_as_baseline(old)
     result = compare_runs(run_suite(candidate, dataclasses.replace(options, baseline=old)), old)
+    if out and result.run.status == "complete":
+        result = replace(result, run=carry_history(result, None if baseline_url else old))
     with Store(folder) as store:
         store.remember_decision(result.run)
     if out and compares:

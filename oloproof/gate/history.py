@@ -1,0 +1,199 @@
+"""Carry a history from one baseline to the next, and keep the mark for `against: best`.
+
+The mark is the per-case values of one run. A run that was picked for scoring well is likely to
+have been lucky, and innocent changes would then fall short of it for ever. So a baseline that
+beats the mark only shows that the branch has risen, and the baseline after it sets the new mark.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from oloproof.gate.columns import values_of
+from oloproof.gate.suite_changes import suite_changes
+from oloproof.model.case import Attempt, CaseRecord, Execution, Verdict
+from oloproof.model.history import MAX_POINTS, History, Level, Mark, Point, Values
+from oloproof.model.policy import Override, Rule
+from oloproof.model.result import Result
+from oloproof.model.run import LATENCY, Metric, Run
+
+_SHOWN = 2.58
+"""The lead, in standard errors, that chance alone gives one run in 200."""
+_BEYOND_LUCK = 3.5
+_MAX_REASON = 500
+
+Rows = dict[str, Values]
+"""By case id."""
+
+
+def can_have_mark(metric: Metric) -> bool:
+    """Whether the metric has per-case values that can be compared from one job to another."""
+    return metric.kind in ("rate", "score", "quantile") and metric.source != LATENCY
+
+
+def mark_for(baseline: Run, rule: Rule) -> Mark | None:
+    marks = baseline.history.marks if baseline.history else ()
+    return next((m for m in marks if (m.metric, m.scope, m.lower_is_better) == _key(rule)), None)
+
+
+def best_baseline(baseline: Run, rule: Rule) -> Run:
+    """`baseline` with the mark's values in place of its own. It is good for this rule alone."""
+    mark = mark_for(baseline, rule)
+    metric = next((metric for metric in baseline.metrics if metric.id == rule.metric), None)
+    if not (mark and metric and mark.values) or mark.rising:
+        return baseline
+    cases = tuple(
+        _with_values(record, metric, mark.values[record.id]) if record.id in mark.values else record
+        for record in baseline.cases
+    )
+    # The two runs may have made different numbers of calls, as cases do under `auto`.
+    calls = {len(record.attempts) for record in cases if record.attempts}
+    return replace(
+        baseline, cases=cases, replicates=max(calls), auto=baseline.auto or len(calls) > 1
+    )
+
+
+def _with_values(record: CaseRecord, metric: Metric, values: Values) -> CaseRecord:
+    media = record.attempts[0].execution.media if record.attempts else ()
+
+    def attempt(value: float | None) -> Attempt:
+        if value is None:
+            return Attempt(Execution(media=media))
+        if not metric.graded:
+            return Attempt(Execution(media=media, measures={metric.source: value}))
+        if metric.kind == "rate":
+            verdict = Verdict("passed" if value else "failed")
+        else:
+            verdict = Verdict("scored", value)
+        return Attempt(Execution(media=media), {metric.source: verdict})
+
+    return replace(record, attempts=tuple(map(attempt, values)), confirmations=())
+
+
+def extend_history(result: Result, previous: Run | None, overrides: Mapping[str, Override]) -> Run:
+    """The result's run, carrying the history of `previous` with itself as the newest point."""
+    run, rules = result.run, result.run.policy.rules
+    estimates = {rule.metric: result.metrics[rule.metric] for rule in rules}
+    point = Point(
+        run.id,
+        run.created_at,
+        run.commit,
+        run.system.version,
+        levels={
+            name: Level(*(_finite(value) for value in (level.estimate, level.lower, level.upper)))
+            for name, level in estimates.items()
+        },
+        overrides={
+            rule: replace(given, reason=given.reason[:_MAX_REASON])
+            for rule, given in overrides.items()
+        },
+        changes=_summary_of_changes(previous, run) if previous else (),
+    )
+    metrics, marks = {metric.id: metric for metric in run.metrics}, []
+    for key in dict.fromkeys(map(_key, rules)):
+        sharing = [rule for rule in rules if _key(rule) == key]
+        # Only a rule that the mark decides can lower it. If there is none, any of them can.
+        guarding = [rule for rule in sharing if rule.against == "best"] or sharing
+        reset = any(rule.id in overrides for rule in guarding)
+        if can_have_mark(metric := metrics[key[0]]):
+            marks.append(_next_mark(run, None if reset else previous, guarding[0], metric))
+    earlier = previous.history.points if previous and previous.history else ()
+    return replace(run, history=History((*earlier, point)[-MAX_POINTS:], tuple(marks)))
+
+
+def _next_mark(run: Run, previous: Run | None, rule: Rule, metric: Metric) -> Mark:
+    """Move the mark of `previous` on to `run`."""
+    own = Mark(rule.metric, rule.scope, rule.lower_is_better, run.id, run.commit)
+    now = _rows(run, rule, metric)
+    mark, best = own, now
+    if previous and _measured_alike(previous, metric):
+        last_run = replace(own, run_id=previous.id, commit=previous.commit)
+        mark = mark_for(previous, rule) or last_run
+        last = now | _unchanged(_rows(previous, rule, metric), previous, run)
+        best = last | _unchanged(mark.values, previous, run)
+        if mark.rising and _lead(last, now, rule) > _BEYOND_LUCK:
+            mark, best = last_run, last  # The rise was real, and has been lost again already.
+        elif mark.rising and _lead(now, best, rule) >= 0:
+            mark, best = own, now
+    lead = _lead(now, best, rule)
+    return replace(
+        mark,
+        best=_mean(best, now),
+        present=_mean(now, now),
+        slid=lead < -_SHOWN,
+        rising=lead > _SHOWN,
+        values={case: values for case, values in best.items() if values != now.get(case)},
+    )
+
+
+def _key(rule: Rule) -> tuple[str, tuple[str, str] | None, bool]:
+    """What a mark is of. The rule's id is no part of it, so renaming a rule keeps the mark."""
+    return rule.metric, rule.scope, rule.lower_is_better
+
+
+def _measured_alike(previous: Run, metric: Metric) -> bool:
+    wanted = metric.id, metric.version, metric.revision
+    return any((old.id, old.version, old.revision) == wanted for old in previous.metrics)
+
+
+def _rows(run: Run, rule: Rule, metric: Metric) -> Rows:
+    """The values of the rule's cases, leaving out those that have none."""
+    scope = rule.scope
+    cases = (r for r in run.cases if scope is None or r.slice_value(scope[0]) == scope[1])
+    rows = {record.id: tuple(values_of(record.attempts, metric)) for record in cases}
+    return {case: values for case, values in rows.items() if _observed(values)}
+
+
+def _unchanged(rows: Rows, previous: Run, run: Run) -> Rows:
+    """The rows of the cases that `run` still has as `previous` had them."""
+    before = {record.id: record for record in previous.cases}
+    return {
+        new.id: rows[new.id]
+        for new in run.cases
+        if new.id in rows
+        and (old := before.get(new.id))
+        and new.same_input(old)
+        and new.same_reference(old)
+    }
+
+
+def _lead(one: Rows, other: Rows, rule: Rule) -> float:
+    """How much better `one` is than `other` on the cases that both have, in standard errors.
+
+    The variance is that of shuffling each case's calls between the two runs, as in the
+    Cochran-Mantel-Haenszel test. With one call a case, that is McNemar's test.
+    """
+    total = variance = 0.0
+    for case, values in one.items():
+        if case in other:
+            ours, theirs = _observed(values), _observed(other[case])
+            pooled = [*ours, *theirs]
+            centre = fmean(pooled)
+            spread = sum((value - centre) ** 2 for value in pooled) / (len(pooled) - 1)
+            total += fmean(ours) - fmean(theirs)
+            variance += spread * (1 / len(ours) + 1 / len(theirs))
+    lead = total / math.sqrt(variance) if variance else 0.0
+    return -lead if rule.lower_is_better else lead
+
+
+def _mean(rows: Rows, among: Rows) -> float | None:
+    return fmean(fmean(_observed(rows[case])) for case in among) if among else None
+
+
+def _observed(values: Values) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
+def _summary_of_changes(previous: Run, run: Run) -> tuple[str, ...]:
+    counts = Counter((change.subject, change.action) for change in suite_changes(previous, run))
+    return tuple(
+        f"{count:,} {subject}{'' if count == 1 else 's'} {action}"
+        for (subject, action), count in counts.items()
+    )
