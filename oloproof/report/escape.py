@@ -1,8 +1,7 @@
 """Make users' and models' text stay text, wherever it is shown."""
 
 import re
-from collections.abc import Callable
-from itertools import zip_longest
+from collections.abc import Callable, Sequence
 
 _CONTROL = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -17,11 +16,16 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def common_length(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many characters or words two texts share at their start."""
+    differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
+
+
 def differing_parts(before: str, after: str, limit: int) -> tuple[str, str]:
     """Both texts, cut to `limit` so that their first difference stays in view."""
-    pairs = enumerate(zip_longest(before, after))
-    same = next((number for number, (old, new) in pairs if old != new), 0)
-    if max(len(before), len(after)) > limit and same > limit // 2:
+    same = common_length(before, after)
+    if max(len(before), len(after)) > limit and same > limit // 2 and before != after:
         before, after = (f"…{text[same - limit // 3 :]}" for text in (before, after))
     return shorten(before, limit), shorten(after, limit)
 

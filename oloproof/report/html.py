@@ -1,24 +1,27 @@
 """The offline report, and the case views and templates that it shares with the workbench."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from oloproof.model.case import CaseRecord
+from oloproof.model.case import Attempt, CaseRecord
 from oloproof.model.result import CaseMove, Result
 from oloproof.model.run import Egress, Run
-from oloproof.model.values import ABSENT, as_json, as_text, parse_json
+from oloproof.model.values import ABSENT, lookup
+from oloproof.report.content import Line, compared, conversation, lines_of, rankings_in
 from oloproof.report.escape import unquote
 from oloproof.report.figures import counted
 from oloproof.report.view import movement, summarise, telling_attempt, unlisted_failures
 
-Fields = list[tuple[str, str]]
-Slots = dict[str, Fields]
-
+TEMPLATES = Path(__file__).parent / "templates"
+MAX_LISTED = 100
 MAX_TEXT = 200_000
-_MAX_FIELDS = 40
+MAX_REPORTED_TEXT = 1500
+
+Slots = dict[str, list[Line]]
+"""A case's content by name: `input`, `output/0`, `verdict/0/CRITERION` and so on."""
 
 
 class CaseView(NamedTuple):
@@ -26,11 +29,22 @@ class CaseView(NamedTuple):
     slots: Slots
     withheld: tuple[Egress, ...]
     attempt: int
-    """The replicate to show where there is room for one: the first that went wrong."""
+    """The replicate to show where there is room for one."""
+    limit: int = MAX_TEXT
+    """About how many characters of a slot the page shows."""
     path: str = ""
     """The case's address, when it is served."""
     remote: dict[str, str] = {}
     """Attributes that tell the page's script how to get the case from a collector."""
+
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        return _calls(self.record)
+
+
+def _calls(record: CaseRecord) -> tuple[Attempt, ...]:
+    """The replicates, and then the calls that were made to confirm a break."""
+    return record.attempts + record.confirmations
 
 
 def case_view(
@@ -41,70 +55,47 @@ def case_view(
     usual: bool = False,
 ) -> CaseView:
     """`criteria` and `usual` choose the replicate, as in `telling_attempt`."""
-    slots = content_slots(record, run, limit) | note_slots(record, limit)
-    return CaseView(record, slots, run.withheld, telling_attempt(record, criteria, usual))
+    slots = content_slots(record, run) | note_slots(record)
+    return CaseView(record, slots, run.withheld, telling_attempt(record, criteria, usual), limit)
 
 
-def content_slots(record: CaseRecord, run: Run, limit: int = MAX_TEXT) -> Slots:
+def content_slots(record: CaseRecord, run: Run) -> Slots:
     """What was asked and answered. Nothing here tells how it was graded."""
-    values = {}
-    if case := record.case:
+    slots, case, asked = {}, record.case, ABSENT
+    if case:
         values = {"input": case.input, "expected": case.expected}
         values["metadata"] = case.metadata or ABSENT
-    for number, attempt in enumerate(record.attempts):
+        slots = {name: lines_of(value) for name, value in values.items() if value is not ABSENT}
+        if turns := (run.system_settings or {}).get("http.turns"):
+            asked = lookup(values, turns)
+    for number, attempt in enumerate(_calls(record)):
         if "raw_outputs" not in run.withheld and not attempt.execution.failure:
-            values[f"output/{number}"] = attempt.execution.output
-    return {name: _cut(_fields(v), limit) for name, v in values.items() if v is not ABSENT}
+            output = attempt.execution.output
+            rankings = rankings_in(output, case.expected if case else ABSENT, run.metrics)
+            slots[f"output/{number}"] = lines_of(conversation(asked, output), rankings)
+    return slots
 
 
-def note_slots(record: CaseRecord, limit: int = MAX_TEXT) -> Slots:
+def note_slots(record: CaseRecord) -> Slots:
     """What the evaluators said, and what went wrong."""
     notes: Slots = {}
-    for number, attempt in enumerate(record.attempts):
+    for number, attempt in enumerate(_calls(record)):
         if failure := attempt.execution.failure:
-            notes[f"error/{number}"] = [("", failure.detail)]
+            notes[f"error/{number}"] = [Line("", failure.detail)]
         for name, verdict in attempt.verdicts.items():
             notes[f"verdict/{number}/{name}"] = [
-                ("", verdict.reason),
-                ("", verdict.rationale),
-                ("transcript", verdict.transcript),
-                ("", verdict.failure.detail if verdict.failure else ""),
+                Line("", verdict.reason),
+                Line("", verdict.rationale),
+                Line("transcript", verdict.transcript),
+                Line("", verdict.failure.detail if verdict.failure else ""),
             ]
-    said = {slot: [field for field in fields if field[1]] for slot, fields in notes.items()}
-    return {slot: _cut(fields, limit) for slot, fields in said.items() if fields}
-
-
-def _fields(value: Any) -> Fields:
-    if isinstance(value, dict) and 0 < len(value) <= _MAX_FIELDS:
-        return [(key[:200], _text(child)) for key, child in value.items()]
-    return [("", _text(value))]
-
-
-def _text(value: Any) -> str:
-    """Text keeps its quotes where it could be taken for something else, such as "1" for 1."""
-    if isinstance(value, str) and (not value.strip() or parse_json(value.encode()) is not ABSENT):
-        return as_json(value)
-    return as_text(value)
-
-
-def _cut(fields: Fields, limit: int) -> Fields:
-    if sum(len(text) for _, text in fields) <= limit:
-        return fields
-    share = limit // len(fields)
-    return [
-        (label, f"{text[:share]}… ({len(text) - share:,} more characters)")
-        if len(text) > share
-        else (label, text)
-        for label, text in fields
-    ]
-
-
-TEMPLATES = Path(__file__).parent / "templates"
-MAX_LISTED = 100
-MAX_REPORTED_TEXT = 1500
+    said = {slot: [line for line in lines if line.text] for slot, lines in notes.items()}
+    return {slot: lines for slot, lines in said.items() if lines}
 
 
 class Listed(NamedTuple):
+    """A case in a list, beside the baseline's."""
+
     criteria: tuple[str, ...]
     after: CaseView
     before: CaseView | None
@@ -112,6 +103,7 @@ class Listed(NamedTuple):
 
 
 def environment(*folders: Path) -> Environment:
+    """The templates in `folders`, and the shared ones."""
     templates = Environment(
         loader=FileSystemLoader([*folders, TEMPLATES]),
         autoescape=True,
@@ -123,6 +115,7 @@ def environment(*folders: Path) -> Environment:
     templates.filters |= {
         "prose": lambda sentence: Markup(unquote(str(escape(sentence)), _code)),
         "ticked": lambda message: Markup(unquote(str(escape(message)), _code, mark="`")),
+        "compared": compared,
         "counted": counted,
         "number": "{:,}".format,
         "moment": lambda stamp: stamp[:16].replace("T", " ") + " UTC",

@@ -295,7 +295,9 @@ def _changes(result: Result, limit: int | None) -> list[Change]:
     for number, change in enumerate(changes):
         values = old.get(change.id, ABSENT), new.get(change.id, ABSENT)
         if change.subject == "case" and ABSENT not in values and values[0] != values[1]:
-            before, after = differing_parts(*map(as_json, values), _REFERENCE_SHOWN)
+            before, after = differing_parts(
+                as_json(values[0]), as_json(values[1]), _REFERENCE_SHOWN
+            )
             inputs = "input, and " if change.detail == "input" else ""
             changes[number] = replace(change, detail=f"{inputs}reference: {before} → {after}")
     return changes
