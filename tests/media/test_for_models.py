@@ -75,7 +75,7 @@ def test_sound_becomes_a_wav_with_a_true_header(item):
 def test_what_cannot_be_decoded_is_corrupt(item):
     with pytest.raises(CorruptMediaError, match="cut short"):
         image_for_model(item(image_bytes(0, "jpeg")[:-9]), **LIMITS)
-    with pytest.raises(CorruptMediaError, match="damaged"):
+    with pytest.raises(CorruptMediaError, match="cut short"):
         video_frames(item(video_bytes("webm")[:-900]), 2)
     with pytest.raises(CorruptMediaError, match="holds no sound"):
         audio_as_wav(item(video_bytes()))
