@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 
+_LOG_EVERY_S = 15
 _NEVER_USED = ("numpy.f2py", "numpy.testing", "numpy.polynomial", "numpy.ctypeslib")
-"""SciPy imports all of NumPy, and these take a third of its time."""
+"""Modules to load only on use. SciPy imports them, and they take a third of its start-up."""
 
 
 class _DeferringFinder:
@@ -33,33 +34,28 @@ class _DeferringFinder:
         return spec
 
 
-def skip_unused_imports() -> None:
-    """Only for a process that is ours: in the SDK, it is the user's."""
-    sys.meta_path.insert(0, _DeferringFinder)
-    # Once loaded, OpenBLAS's idle threads spin on every core for a tenth of a second.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
-    # httpx's own command line, which it goes without when the import fails.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-
-
-_LOG_EVERY_S = 15
-
-
 def take_over_process() -> None:
-    """Print UTF-8 in any locale, treat SIGTERM as Ctrl-C, and start quickly."""
-    # A run makes many objects and few cycles, and at exit nothing needs collecting.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-    skip_unused_imports()
+    """Print UTF-8 in any locale, treat SIGTERM as Ctrl-C, and start quickly.
+
+    Only the CLI and the Action call it. In the SDK, the process is the user's.
+    """
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    # Collect garbage rarely, and not at exit: a run makes many objects and few cycles.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    sys.meta_path.insert(0, _DeferringFinder)
+    # Keep OpenBLAS's idle threads from spinning on every core for a tenth of a second.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    # Skip httpx's own command line, which it does without when the import fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 
 def show(text: str) -> None:
-    """`text` must be inert already. A closed pipe does not change the exit code."""
+    """Print a result, which the caller has escaped. A closed pipe changes no exit code."""
     try:
         print(text, flush=True)
     except BrokenPipeError:
@@ -67,6 +63,7 @@ def show(text: str) -> None:
 
 
 def tell(text: str) -> None:
+    """Print a notice on stderr, without any control characters that it holds."""
     print(plain_lines(text), file=sys.stderr, flush=True)
 
 
@@ -85,18 +82,22 @@ class TerminalObserver(Observer):
     """A progress bar on a terminal; in a log, a line now and then."""
 
     def __init__(self, unit: str = "cases") -> None:
-        self._unit = unit
+        self._unit = self._label = unit
         self._bar: Progress | None = None
+        self._total = self._done = 0
+        self._next_line = time.monotonic() + _LOG_EVERY_S
 
     def started(self, total: int) -> None:
-        self._total, self._done, self._next_line = total, 0, time.monotonic() + _LOG_EVERY_S
+        self._close_bar()
+        self._total, self._done = total, 0
         if sys.stderr.isatty():
             from rich import progress
             from rich.console import Console
 
-            columns = progress.BarColumn(), progress.MofNCompleteColumn(), self._unit
             self._bar = progress.Progress(
-                *columns,
+                progress.BarColumn(),
+                progress.MofNCompleteColumn(),
+                self._label,
                 progress.TimeRemainingColumn(),
                 console=Console(stderr=True),
                 transient=True,
@@ -104,20 +105,29 @@ class TerminalObserver(Observer):
             self._task = self._bar.add_task("", total=total)
             self._bar.start()
 
+    def round_started(self, number: int, calls: int) -> None:
+        self._label = f"{self._unit} in round {number}, after {calls:,} calls"
+        if not sys.stderr.isatty():
+            tell(f"Round {number}: {calls:,} calls so far.")
+
     def advanced(self) -> None:
         self._done += 1
         if self._bar:
             self._bar.advance(self._task)
         elif time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _LOG_EVERY_S
-            tell(f"{self._done:,} of {self._total:,} {self._unit}")
+            tell(f"{self._done:,} of {self._total:,} {self._label}")
 
     def finished(self) -> None:
-        if self._bar:
-            self._bar.stop()
+        self._close_bar()
+        self._label = self._unit
 
     def notice(self, message: str) -> None:
         tell(message)
 
     def printed(self, line: str) -> None:
         tell(line)
+
+    def _close_bar(self) -> None:
+        if self._bar:
+            self._bar.stop()

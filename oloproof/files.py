@@ -1,6 +1,7 @@
 """Read and write a project's files, and name their locations in a run."""
 
 import codecs
+import glob
 import os
 import re
 import tempfile
@@ -34,12 +35,22 @@ def open_on_disk(path: Path) -> BinaryIO:
     return path.open("rb")
 
 
+def matching_on_disk(pattern: Path) -> Iterable[Path]:
+    return filter(Path.is_file, map(Path, glob.glob(str(pattern), recursive=True)))
+
+
 @dataclass(frozen=True)
 class ProjectFiles:
-    """A suite's folder. Another `opener` shows the same folder at another commit."""
+    """A suite's folder. Another `opener` and `lister` show the same folder at another commit."""
 
     root: Path
     opener: Callable[[Path], BinaryIO] = open_on_disk
+    lister: Callable[[Path], Iterable[Path]] = matching_on_disk
+
+    def matching(self, pattern: str) -> list[Path]:
+        """The files that a glob names, in order."""
+        whole = os.path.normpath(Path(glob.escape(str(self.root)), pattern))
+        return sorted(self.lister(Path(whole)))
 
     def path(self, name: str | Path) -> Path:
         return Path(os.path.normpath(self.root / name))

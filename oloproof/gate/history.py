@@ -107,17 +107,19 @@ def extend_history(result: Result, previous: Run | None, overrides: Mapping[str,
 def _next_mark(run: Run, previous: Run | None, rule: Rule, metric: Metric) -> Mark:
     """Move the mark of `previous` on to `run`."""
     own = Mark(rule.metric, rule.scope, rule.lower_is_better, run.id, run.commit)
+    if not (previous and _measured_alike(previous, metric)):
+        return own
+    last_run = replace(own, run_id=previous.id, commit=previous.commit)
+    mark, unchanged = mark_for(previous, rule) or last_run, _unchanged_cases(previous, run)
     now = _rows(run, rule, metric)
-    mark, best = own, now
-    if previous and _measured_alike(previous, metric):
-        last_run = replace(own, run_id=previous.id, commit=previous.commit)
-        mark = mark_for(previous, rule) or last_run
-        last = now | _unchanged(_rows(previous, rule, metric), previous, run)
-        best = last | _unchanged(mark.values, previous, run)
-        if mark.rising and _lead(last, now, rule) > _BEYOND_LUCK:
-            mark, best = last_run, last  # The rise was real, and has been lost again already.
-        elif mark.rising and _lead(now, best, rule) >= 0:
-            mark, best = own, now
+    last = now | {
+        c: values for c, values in _rows(previous, rule, metric).items() if c in unchanged
+    }
+    best = last | {c: values for c, values in mark.values.items() if c in unchanged}
+    if mark.rising and _lead(last, now, rule) > _BEYOND_LUCK:
+        mark, best = last_run, last  # The rise was real, and has been lost again already.
+    elif mark.rising and _lead(now, best, rule) >= 0:
+        mark, best = own, now
     lead = _lead(now, best, rule)
     return replace(
         mark,
@@ -147,17 +149,10 @@ def _rows(run: Run, rule: Rule, metric: Metric) -> Rows:
     return {case: values for case, values in rows.items() if _observed(values)}
 
 
-def _unchanged(rows: Rows, previous: Run, run: Run) -> Rows:
-    """The rows of the cases that `run` still has as `previous` had them."""
+def _unchanged_cases(previous: Run, run: Run) -> set[str]:
     before = {record.id: record for record in previous.cases}
-    return {
-        new.id: rows[new.id]
-        for new in run.cases
-        if new.id in rows
-        and (old := before.get(new.id))
-        and new.same_input(old)
-        and new.same_reference(old)
-    }
+    pairs = ((new, before.get(new.id)) for new in run.cases)
+    return {new.id for new, old in pairs if old and new.same_input(old) and new.same_reference(old)}
 
 
 def _lead(one: Rows, other: Rows, rule: Rule) -> float:
@@ -168,7 +163,7 @@ def _lead(one: Rows, other: Rows, rule: Rule) -> float:
     """
     total = variance = 0.0
     for case, values in one.items():
-        if case in other:
+        if case in other and len({*values, *other[case]}) > 1:
             ours, theirs = _observed(values), _observed(other[case])
             pooled = [*ours, *theirs]
             centre = fmean(pooled)

@@ -44,7 +44,8 @@ class Mark(Record, frozen=True):
     """The run and the commit that set the mark."""
     best: float | None = None
     present: float | None = None
-    """The mean of the mark and that of the newest baseline, over the cases that both have."""
+    """The mean of the mark and that of the newest baseline, over the cases that both have.
+    None if the mark starts at that baseline."""
     slid: bool = False
     """The newest baseline is shown to be worse than the mark."""
     rising: bool = False
