@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from oloproof.model.result import Decision, Difference, Result
+from oloproof.gate.rule_kinds import compares
+from oloproof.model.result import Decision, Difference, Outlook, Result
 from oloproof.report.escape import quote
 from oloproof.report.figures import counted, is_share
 from oloproof.report.wording import (
@@ -13,6 +14,8 @@ from oloproof.report.wording import (
     metric_of,
     subject,
 )
+
+UNSETTLED = "INSUFFICIENT_EVIDENCE"
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,16 @@ class Remedies:
 def next_steps(result: Result, remedies: Remedies) -> list[str]:
     decisions = concerns(result)
     if not result.exit_code:
-        decisions += [decision for decision in result.decisions if decision.outlook]
+        decisions += [d for d in result.decisions if d.outlook and d.state == UNSETTLED]
     elif result.exit_code == 1:
         # Fixing what failed changes the figures that the other rules' outlooks rest on.
         decisions = [d for d in decisions if not (d.outlook or d.reason == "budget_spent")]
-    steps = [_step(decision, result, remedies) for decision in decisions if not decision.override]
+    steps = []
+    for decision in (decision for decision in decisions if not decision.override):
+        if decision.outlook and decision.state == UNSETTLED:
+            steps += _ways_to_settle(decision, result, remedies)
+        else:
+            steps.append(_step(decision, result, remedies))
     if any(decision.overridable for decision in decisions):
         steps.append(remedies.override)
     return list(dict.fromkeys(steps))
@@ -48,10 +56,6 @@ def _step(decision: Decision, result: Result, remedies: Remedies) -> str:
         return remedies.accept
     if decision.state == "FAIL":
         return _fix(decision, result)
-    if decision.outlook:
-        step = f"{subject(rule)}: {finding(decision, result)}. {outlook_sentence(decision)}"
-        needs_pairs = isinstance(bounds, Difference) and decision.outlook.more_cases
-        return f"{step} {remedies.add_cases}".strip() if needs_pairs else step
     if reason == "no_baseline" and absent_baseline(result):
         return f"Pass that baseline with {quote('--baseline')}, or push it to the workspace too."
     if reason in ("no_baseline", "baseline_outdated"):
@@ -93,11 +97,38 @@ def _fix(decision: Decision, result: Result) -> str:
     return f"{'Lower' if rule.lower_is_better else 'Raise'} {subject(rule)}, and run again."
 
 
-def outlook_sentence(decision: Decision) -> str | None:
-    """What more evidence would do for an undecided rule."""
-    if decision.outlook is None:
-        return None
-    if decision.outlook.more_cases is None:
+def _ways_to_settle(decision: Decision, result: Result, remedies: Remedies) -> list[str]:
+    assert decision.outlook
+    lead = f"{subject(decision.rule)}: {finding(decision, result)}."
+    by_cases, by_replicates = cases_outlook(decision.outlook), replicates_outlook(decision)
+    if compares(decision.rule) and decision.outlook.more_cases:
+        by_cases = f"{by_cases} {remedies.add_cases}".strip()
+    if compares(decision.rule) and by_replicates:
+        by_replicates += " The baseline must be recorded that way too."
+    return list(filter(None, [f"{lead} {by_cases}", by_replicates]))
+
+
+def cases_outlook(outlook: Outlook) -> str:
+    """What more cases would do for an undecided rule."""
+    if outlook.more_cases is None:
         return "More cases will not help: the result is too close to the limit."
-    more = counted(decision.outlook.more_cases, "more case")
-    return f"About {more} would settle it, as a {decision.outlook.state} at these rates."
+    more = counted(outlook.more_cases, "more case")
+    return f"About {more} would settle it, as a {outlook.state} at these rates."
+
+
+def replicates_outlook(decision: Decision) -> str:
+    """What more calls a case would do instead, if they would help, and which way is cheaper."""
+    rule, outlook = decision.rule, decision.outlook
+    if outlook is None or outlook.replicates is None:
+        return ""
+    step = f"Or set {quote(f'replicates: {outlook.replicates}')}"
+    if rule.inference.about != "these_cases":
+        step += (
+            f", and {quote('about: these_cases')} on {quote(rule.id)}, "
+            "which narrows the claim to the listed cases"
+        )
+    own, other = outlook.calls_with_replicates, outlook.calls_with_cases
+    if own and other:
+        cheaper = "That is cheaper" if own <= other else "Cases are cheaper"
+        return f"{step}. {cheaper}: {min(own, other):,} calls a run against {max(own, other):,}."
+    return f"{step}. That takes {counted(own, 'call')} a run." if own else f"{step}."

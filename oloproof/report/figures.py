@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+from textwrap import wrap
 
 from rich.box import SQUARE
 from rich.cells import cell_len
@@ -98,15 +100,42 @@ def listing(items: Sequence[str], limit: int = 10, total: int | None = None) -> 
 _COLOURS = {"PASS": 32, "FAIL": 31, "INSUFFICIENT_EVIDENCE": 33, "MANUAL_REVIEW": 35}
 
 
-def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], colour: bool = False) -> str:
-    """A table with borders. `rich.table` would take half a millisecond a row."""
+def text_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    colour: bool = False,
+    width: int | None = None,
+) -> str:
+    """A table with borders. `rich.table` would take half a millisecond a row.
+
+    If that would be wider than `width`, it has no borders, and the columns that still do not fit
+    go under their row.
+    """
     lines = [[plain(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)]
 
-    def drawn(cell: str, width: int) -> str:
+    def padded(cell: str, size: int) -> str:
         shown = f"\x1b[{_COLOURS[cell]}m{cell}\x1b[0m" if colour and cell in _COLOURS else cell
-        return f" {shown}{' ' * (width - 1 - cell_len(cell))}"
+        return shown + " " * (size - cell_len(cell))
 
-    head, *body = [f"│{'│'.join(map(drawn, line, widths))}│" for line in lines]
-    rule = SQUARE.get_row(widths, "head")
-    return "\n".join([SQUARE.get_top(widths), head, rule, *body, SQUARE.get_bottom(widths)])
+    if width is None or sum(widths) + len(widths) < width:
+        inner = [size - 2 for size in widths]
+        head, *body = [f"│ {' │ '.join(map(padded, line, inner))} │" for line in lines]
+        rule = SQUARE.get_row(widths, "head")
+        return "\n".join([SQUARE.get_top(widths), head, rule, *body, SQUARE.get_bottom(widths)])
+    fitting = sum(end - 2 <= width for end in accumulate(widths))
+    narrow = [""]
+    for line in lines:
+        if fitting:
+            narrow.append("".join(map(padded, line[:fitting], widths)).rstrip())
+        if line is not lines[0] and (rest := "  ".join(line[fitting:]).strip()):
+            narrow.append(wrapped(f"  {rest}" if fitting else rest, width))
+    return "\n".join([*narrow, ""])
+
+
+def wrapped(text: str, width: int | None) -> str:
+    """A line of prose made inert, and broken to fit `width` if there is one."""
+    if width is None:
+        return plain(text)
+    lines = wrap(plain(text), width - 1, subsequent_indent="  ", break_on_hyphens=False)
+    return "\n".join(map(plain, lines))

@@ -13,12 +13,12 @@ from oloproof.report.terminal import cache_line
 _BRIEF_OUTPUT = 500
 
 
-def runs_text(listings: Sequence[tuple[Run, dict[str, int]]]) -> str:
+def runs_text(listings: Sequence[tuple[Run, dict[str, int]]], width: int | None = None) -> str:
     rows = [
         (run.id, run.created_at, run.system.name, run.system.version, run.status, _states(states))
         for run, states in listings
     ]
-    return text_table(("Run", "Started", "System", "Version", "Status", "Cases"), rows)
+    return text_table(("Run", "Started", "System", "Version", "Status", "Cases"), rows, width=width)
 
 
 def overview_text(run: Run) -> str:
@@ -29,6 +29,9 @@ def overview_text(run: Run) -> str:
         f"Cases: {_states(Counter(record.state for record in _drawn(run)))}",
         cache_line(run),
     ]
+    calls = (call for record in run.cases for call in (*record.attempts, *record.confirmations))
+    if retried := sum(call.execution.retries for call in calls):
+        lines.append(f"Retries: {retried:,}")
     return "\n".join(map(plain, lines))
 
 
@@ -65,16 +68,21 @@ def _states(states: dict[str, int]) -> str:
 def _attempts(record: CaseRecord, run: Run, brief: bool) -> Iterator[str]:
     if not record.attempts:
         yield "  not called"
-    for number, attempt in enumerate(record.attempts, 1):
+    calls = record.attempts + record.confirmations
+    for number, attempt in enumerate(calls, 1):
         indent = "  "
-        if len(record.attempts) > 1:
-            yield f"  replicate {number}"
+        if len(calls) > 1:
+            yield f"  replicate {number}" + (
+                ", to confirm" if number > len(record.attempts) else ""
+            )
             indent = "    "
         yield from (indent + line for line in _attempt(attempt, run, brief))
 
 
 def _attempt(attempt: Attempt, run: Run, brief: bool) -> Iterator[str]:
     execution = attempt.execution
+    if execution.retries and not brief:
+        yield f"retries: {execution.retries}"
     if execution.failure:
         yield f"execution ERROR: {execution.failure.cause}"
         if execution.failure.detail:

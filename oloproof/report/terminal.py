@@ -5,48 +5,62 @@ from collections.abc import Iterator, Sequence
 from oloproof.model.result import Decision, Plan, Result
 from oloproof.model.run import Run
 from oloproof.report import wording
-from oloproof.report.advice import outlook_sentence
-from oloproof.report.escape import plain, unquote
-from oloproof.report.figures import Figures, counted, listing, text_table
+from oloproof.report.advice import cases_outlook, replicates_outlook
+from oloproof.report.escape import plain, quote, unquote
+from oloproof.report.figures import Figures, counted, listing, text_table, wrapped
 from oloproof.report.view import Row, Summary, movement, summarise
 
 _LISTED = 10
 
 
-def run_text(result: Result, colour: bool = False, with_steps: bool = True) -> str:
-    """What `run` and `gate` print. The next steps are worded for the command line."""
+def run_text(
+    result: Result, colour: bool = False, with_steps: bool = True, width: int | None = None
+) -> str:
+    """What `run` and `gate` print. With no `width`, as in a pipe, each line stays whole."""
     run, summary = result.run, summarise(result)
     decided = "UNDECIDED" if result.gate == "UNDECIDED" else "DECIDED"
-    lines = [plain(f"Run {run.id} [{decided}/{run.status.upper()}]"), _gate_line(summary)]
+    head = [_verdict(summary), f"Run {run.id} [{decided}/{run.status.upper()}]", _gate(summary)]
+    tables = []
     if summary.rulings:
         rules = [(r.rule, r.metric, r.state, r.reason) for r in summary.rulings]
-        lines.append(text_table(("Rule", "Metric", "State", "Reason"), rules, colour))
+        tables.append(text_table(("Rule", "Metric", "State", "Reason"), rules, colour, width))
     levels = [
         (_name(row), _ascii(row.level.estimate), _ascii(row.level.interval), row.level.tally)
         for row in _rows(summary)
     ]
-    lines.append(text_table(("Metric", "Estimate", summary.interval_title, "Cases"), levels))
+    header = "Metric", "Estimate", summary.interval_title, "Cases"
+    tables.append(text_table(header, levels, width=width))
+    tail = []
     if result.baseline:
-        lines += [plain(f"Change from {_identity(result.baseline)}"), *_differences(summary)]
-    lines.append(cache_line(run))
+        tail += [f"Change from {_identity(result.baseline)}", *_differences(summary)]
+    tail.append(cache_line(run))
     if (reusable := run.cache.reusable) and not summary.missing:
-        lines.append(f"{counted(reusable, 'stored output')} could have served, with --reuse.")
-    return "\n".join([*lines, *remarks(summary, with_steps)])
+        tail.append(f"{counted(reusable, 'stored output')} could have served, with --reuse.")
+    tail += remarks(summary, with_steps)
+    return "\n".join([_prose(head, width), *tables, _prose(tail, width)])
 
 
-def comparison_text(result: Result) -> str:
+def comparison_text(result: Result, width: int | None = None) -> str:
     """What `compare` prints."""
     assert result.baseline
     summary = summarise(result)
-    lines = [plain(f"Candidate {_identity(result.run)}, baseline {_identity(result.baseline)}")]
-    lines += _differences(summary)
+    sides = f"Candidate {_identity(result.run)}, baseline {_identity(result.baseline)}"
+    lines = [_verdict(summary), sides, *_differences(summary)]
     if summary.rulings:
         lines.append("Decisions")
         lines += [
-            plain("  ".join(["", r.rule, r.metric or "-", r.kind, r.state, r.reason]))
+            "  ".join(["", r.rule, r.metric or "-", r.kind, r.state, r.reason])
             for r in summary.rulings
         ]
-    return "\n".join([*lines, _gate_line(summary), *remarks(summary)])
+    return _prose([*lines, _gate(summary), *remarks(summary)], width)
+
+
+def _prose(lines: Sequence[str], width: int | None) -> str:
+    return "\n".join(wrapped(line, width) for line in lines)
+
+
+def _verdict(summary: Summary) -> str:
+    return f"{summary.verdict}: {unquote(summary.cause)}"
 
 
 def cache_line(run: Run) -> str:
@@ -61,7 +75,7 @@ def _identity(run: Run) -> str:
     return f"{run.id} ({run.system.version})"
 
 
-def _gate_line(summary: Summary) -> str:
+def _gate(summary: Summary) -> str:
     if summary.gate == "UNDECIDED":
         return f"Gate: nothing was decided, because {summary.cause} (exit 0)"
     return f"Gate: {summary.gate} (exit {summary.exit_code})"
@@ -87,9 +101,9 @@ def _differences(summary: Summary) -> Iterator[str]:
     for row in _rows(summary):
         if row.change and row.change.interval:
             moved = _ascii(f"{row.change.estimate or 'no pairs'} {row.change.interval}")
-            yield plain(f"{_name(row, with_badge=False)}: {moved} · {row.change.tally}")
+            yield f"{_name(row, with_badge=False)}: {moved} · {row.change.tally}"
         elif row.change and not row.scope:
-            yield plain(f"{row.metric}: {row.change.tally}")
+            yield f"{row.metric}: {row.change.tally}"
 
 
 def remarks(summary: Summary, with_steps: bool = True) -> list[str]:
@@ -99,10 +113,11 @@ def remarks(summary: Summary, with_steps: bool = True) -> list[str]:
         lines.append(f"Left out: the best {counted(left_out, 'slice row')}. --json has them all.")
     for name, found in summary.lists.items():
         if found.count and name not in ("passed", "failed", "missing"):
-            moves = [(move.after.id, movement(move)) for move in found.cases[:_LISTED]]
-            if name in ("flaky", "fixed"):
-                moves = [(case_id, "") for case_id, _ in moves]
-            cases = [f"{case_id} ({moved})" if moved else case_id for case_id, moved in moves]
+            told = name not in ("flaky", "fixed")
+            cases = [
+                f"{move.after.id} ({movement(move)})" if told and movement(move) else move.after.id
+                for move in found.cases[:_LISTED]
+            ]
             label = found.label[0].upper() + found.label[1:]
             lines.append(f"{label}: {listing(cases, total=found.count)}")
     for cause in summary.missing[:_LISTED]:
@@ -123,8 +138,29 @@ def remarks(summary: Summary, with_steps: bool = True) -> list[str]:
     return [plain(unquote(line)) for line in lines]
 
 
-def plan_text(plans: Sequence[Plan], result: Result) -> str:
-    return "\n".join(line for plan in plans for line in _plan_lines(plan, result))
+def plan_text(plans: Sequence[Plan], result: Result, width: int | None = None) -> str:
+    """What `plan` prints: for each rule, what would settle it."""
+    lines = []
+    for plan in plans:
+        lines.append(wrapped(unquote(_prospect(plan, result)), width))
+        if plan.projections:
+            figures = Figures(wording.metric_of(result, plan.decision.rule.metric))
+            rows = [(f"{p.cases:,}", figures.interval(p.bounds), p.state) for p in plan.projections]
+            header = "Cases", "Interval at the rates seen", "State"
+            lines.append(text_table(header, rows, width=width))
+    return "\n".join(lines)
+
+
+def _prospect(plan: Plan, result: Result) -> str:
+    decision, name = plan.decision, quote(plan.decision.rule.id)
+    if plan.hypothetical:
+        passes = decision.state == "PASS"
+        verdict = "An unchanged system would pass." if passes else plain(unpassable_text(decision))
+        return f"{name}: needs --baseline for an estimate. {verdict}"
+    ahead = "More cases will not help." if decision.state == "INSUFFICIENT_EVIDENCE" else "Settled."
+    if decision.outlook:
+        ahead = f"{cases_outlook(decision.outlook)} {replicates_outlook(decision)}".strip()
+    return f"{name}: {decision.state}, {wording.finding(decision, result)}. {ahead}"
 
 
 def unpassable_text(decision: Decision) -> str:
@@ -137,21 +173,5 @@ def unpassable_text(decision: Decision) -> str:
         remedy = f"Add about {counted(outlook.more_cases, 'case')}, or loosen the rule."
     else:
         remedy = "Loosen the rule, or count failures with observed_count or regression_count."
+    remedy = f"{remedy} {unquote(replicates_outlook(decision))}".strip()
     return f"{rule.place}: {who} system cannot pass `{rule.id}` at this suite's size. {remedy}"
-
-
-def _plan_lines(plan: Plan, result: Result) -> list[str]:
-    decision, rule = plan.decision, plan.decision.rule
-    if plan.hypothetical:
-        passes = decision.state == "PASS"
-        verdict = "An unchanged system would pass." if passes else unpassable_text(decision)
-        return [plain(f"{rule.id}: needs --baseline for an estimate. {verdict}")]
-    open_question = decision.state == "INSUFFICIENT_EVIDENCE"
-    ahead = "More cases will not help." if open_question else "Settled."
-    found = f"{rule.id}: {decision.state}, {wording.finding(decision, result)}."
-    lines = [plain(unquote(f"{found} {outlook_sentence(decision) or ahead}"))]
-    if plan.projections:
-        figures = Figures(wording.metric_of(result, rule.metric))
-        rows = [(f"{p.cases:,}", figures.interval(p.bounds), p.state) for p in plan.projections]
-        lines.append(text_table(("Cases", "Interval at the rates seen", "State"), rows))
-    return lines
