@@ -20,8 +20,9 @@ UNSETTLED = "INSUFFICIENT_EVIDENCE"
 
 @dataclass(frozen=True)
 class Remedies:
-    """How each thing is done in one front. The defaults are for the command line."""
+    """What one front calls the baseline, and how things are done there. Default: the CLI's."""
 
+    before: str = "Baseline"
     accept: str = f"A person must review this. If it is meant, run again with {quote('--accept')}."
     get_baseline: str = (
         f"Record a baseline with {quote('oloproof run --out FILE')}, "
@@ -30,6 +31,9 @@ class Remedies:
     override: str = f"If this is a known trade-off, run again with {quote('--override REASON')}."
     add_cases: str = "Record the baseline again with them, or they are not compared."
     """Follows the advice to add cases for a comparison."""
+
+
+COMMAND_LINE = Remedies()
 
 
 def next_steps(result: Result, remedies: Remedies) -> list[str]:

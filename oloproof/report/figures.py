@@ -46,6 +46,10 @@ class Figures:
         upper = self._number(bounds.upper, bounds, lambda x: math.ceil(x - 1e-7))
         return f"[{lower}{unit}, {upper}{unit}]"
 
+    def value(self, value: float) -> str:
+        """A level that comes with no interval."""
+        return self.estimate(Bounds(value, value, value, 0, 0, "", 0))
+
     def level(self, value: float) -> str:
         """A threshold, with the digits that the user gave it."""
         return f"{value * self._scale:.10g}{self.unit}"

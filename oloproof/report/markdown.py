@@ -32,6 +32,7 @@ from oloproof.report.view import (
 MAX_BYTES = 65_000
 """GitHub takes 65,535 in a comment or a check run. The rest is room for a marker."""
 _ROWS_TO_TRY = (50, 20, 10, 3, 1)
+_OPEN_ROWS = 10
 _CELL = 160
 _STATES = {
     "PASS": "✅ PASS",
@@ -45,7 +46,6 @@ _STATES = {
 class Framing(Remedies):
     """What only the front knows. Each text is Markdown, with user text already in code spans."""
 
-    before: str = "Baseline"
     after: str = "Candidate"
     compared: str = ""
     """Which two things these are. Default: the systems' versions."""
@@ -113,17 +113,18 @@ def _body(result: Result, summary: Summary, framing: Framing, rows: int) -> Iter
     if len(metrics) > rows * 3:
         metrics = sorted(metrics, key=lambda row: not any(r.blocks for r in _rulings(row)))
     yield _intervals(metrics[: rows * 3], len(metrics), summary, framing, bool(summary.rulings))
-    if summary.small_print:
-        yield f"<sub>{' '.join(summary.small_print)}</sub>"
+    if lines := list(filter(None, [*summary.trends[:rows], " ".join(summary.small_print)])):
+        yield f"<sub>{'<br>'.join(lines)}</sub>"
     yield from [*framing.notes, *summary.notes][: rows * 3]
     if (steps := summary.steps[:rows]) and not framing.title:
         listed = "".join(f"\n- {step}" for step in steps)
         yield f"**Next:** {steps[0]}" if len(steps) == 1 else f"**Next:**{listed}"
     if summary.changes:
         yield _changes(summary, rows * 3)
-    for title, moves in _case_sections(summary):
-        if moves:
-            yield _folded(title, _cases(moves, result, framing, rows))
+    sections = [(title, moves) for title, moves in _case_sections(summary) if moves]
+    for number, (title, moves) in enumerate(sections):
+        is_the_cause = number == 0 and result.exit_code == 1 and len(moves) <= _OPEN_ROWS
+        yield _folded(title, _cases(moves, result, framing, rows), is_the_cause)
     if summary.missing:
         yield _missing(summary, rows, len(result.missing_causes))
     if summary.slices:
@@ -215,7 +216,7 @@ def _case_sections(summary: Summary) -> Iterator[tuple[str, Sequence[CaseMove]]]
 
 _TITLES = {
     "broke": "{cases} broke",
-    "worsened": "{cases} scored worse, the largest fall first",
+    "worsened": "{cases} got worse, the largest fall first",
     "unconfirmed": "{cases} may have broken, in too few calls to be sure",
     "flaky": "Noise: {cases} passed only some replicates",
     "fixed": "{cases} now pass{s}",

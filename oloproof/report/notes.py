@@ -7,9 +7,11 @@ from collections.abc import Iterator
 
 from oloproof import features
 from oloproof.gate.rule_kinds import RULE_KINDS
+from oloproof.model.history import History
 from oloproof.model.result import Result
 from oloproof.report.escape import quote
 from oloproof.report.figures import Figures, counted, is_approximate, listing
+from oloproof.report.plot import sparkline
 from oloproof.report.wording import (
     absent_baseline,
     is_tolerated_loss,
@@ -19,12 +21,14 @@ from oloproof.report.wording import (
 )
 
 _SLICES_NAMED = 3
+_TREND_POINTS = 20
 
 
-def notes(result: Result) -> list[str]:
-    """The notes that stand beside the verdict. An ordinary result has none."""
+def notes(result: Result, base: str) -> list[str]:
+    """The notes beside the verdict, which an ordinary result lacks. `base` names the baseline."""
     found = [
         *_on_slices(result),
+        *_on_slides(result, base),
         *_on_the_run(result),
         *_on_the_baseline(result),
         *_on_total_failures(result),
@@ -46,6 +50,38 @@ def _on_slices(result: Result) -> Iterator[str]:
         if unsettled := decision.unsettled_slices:
             names = listing([quote(name) for name in unsettled], _SLICES_NAMED)
             yield f"Too small for {quote(decision.rule.id)} to tell: {names}."
+
+
+def _history(result: Result) -> History:
+    return (result.baseline or result.run).history or History()
+
+
+def _on_slides(result: Result, base: str) -> Iterator[str]:
+    for mark in _history(result).marks:
+        known = mark.metric in result.metrics
+        if mark.slid and known and mark.best is not None and mark.present is not None:
+            figures = Figures(metric_of(result, mark.metric))
+            where = f" where {quote('='.join(mark.scope))}" if mark.scope else ""
+            yield (
+                f"{base} has slid from its best on {quote(mark.metric)}{where}: "
+                f"{figures.value(mark.best)} at {quote(mark.commit[:7] or mark.run_id)}, "
+                f"and {figures.value(mark.present)} now."
+            )
+
+
+def trends(result: Result) -> list[str]:
+    """Each gated metric along the last baselines, oldest first."""
+    lines, points = [], _history(result).points[-_TREND_POINTS:]
+    for metric in result.run.metrics:
+        levels = [point.levels[metric.id] for point in points if metric.id in point.levels]
+        seen = [level.estimate for level in levels if level.estimate is not None]
+        if len(seen) > 1:
+            first, last = map(Figures(metric).value, (seen[0], seen[-1]))
+            lines.append(
+                f"Trend of {quote(metric.id)} over {len(levels)} baselines: "
+                f"{first} {sparkline(levels)} {last}"
+            )
+    return lines
 
 
 def _on_the_run(result: Result) -> Iterator[str]:
@@ -108,9 +144,13 @@ def _on_decisions(result: Result) -> Iterator[str]:
         yield f"{quote(override.by)} overrode {rules}: {quote(override.reason)}"
     if (attempt := result.run.options.attempt) > 1:
         yield f"This is attempt {attempt} at this commit, so it is held to a stricter level."
+    if rough := [quote(name) for name in approximate_metrics(result)]:
+        yield f"The intervals of {listing(rough)} are approximate, and carry no guarantee."
+
+
+def approximate_metrics(result: Result) -> list[str]:
     bounds = [*result.metrics.items(), *result.differences.items()]
-    if rough := {quote(name): None for name, b in bounds if is_approximate(b)}:
-        yield f"The intervals of {listing(list(rough))} are approximate, and carry no guarantee."
+    return list({name: None for name, interval in bounds if is_approximate(interval)})
 
 
 _CLAIMS = {

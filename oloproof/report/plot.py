@@ -1,8 +1,11 @@
 """Place an interval on an axis, for the pages to draw and the comment to spell out."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from msgspec.structs import astuple
+
+from oloproof.model.history import Level
 from oloproof.model.policy import Rule
 from oloproof.model.result import Bounds
 from oloproof.model.run import Metric
@@ -78,6 +81,7 @@ class Scale:
 
 
 _WIDTH = 15
+_BARS = "▁▂▃▄▅▆▇█"
 
 
 def axis_text(plot: Plot) -> str:
@@ -100,3 +104,13 @@ def plot_text(plot: Plot) -> str:
     cells[first], cells[last] = "├", "┤"
     cells[cell(plot.estimate)] = "●"
     return "".join(cells)
+
+
+def sparkline(levels: Sequence[Level]) -> str:
+    """A bar for each estimate. The scale covers their intervals, so that noise looks flat."""
+    ends = [end for level in levels for end in astuple(level) if end is not None]
+    low, span = min(ends), max(ends) - min(ends) or 1
+    heights = (
+        None if level.estimate is None else (level.estimate - low) / span for level in levels
+    )
+    return "".join("·" if height is None else _BARS[round(height * 7)] for height in heights)

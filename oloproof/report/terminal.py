@@ -132,7 +132,7 @@ def remarks(summary: Summary, with_steps: bool = True) -> list[str]:
             lines.append(
                 f"{title}: {listing(list(map(wording.change_text, changes)), total=total)}"
             )
-    lines += [*summary.notes, *summary.small_print]
+    lines += [*summary.notes, *summary.trends, *summary.small_print]
     if with_steps:
         lines += [f"Next: {step}" for step in summary.steps]
     return [plain(unquote(line)) for line in lines]

@@ -12,10 +12,10 @@ from oloproof.model.result import CaseMove, Decision, Difference, Estimate, Meas
 from oloproof.model.run import Change, Metric
 from oloproof.model.values import ABSENT, Record, as_json
 from oloproof.report import wording
-from oloproof.report.advice import Remedies, next_steps
+from oloproof.report.advice import COMMAND_LINE, Remedies, next_steps
 from oloproof.report.escape import differing_parts, quote
 from oloproof.report.figures import Figures, is_share, tally
-from oloproof.report.notes import notes, small_print
+from oloproof.report.notes import approximate_metrics, notes, small_print, trends
 from oloproof.report.plot import Plot, Scale, limits_of
 
 MAX_ROWS = 100
@@ -94,6 +94,7 @@ class Summary(Record, frozen=True):
     cause: str
     """Follows the verdict, after a colon."""
     notes: list[str]
+    trends: list[str]
     small_print: list[str]
     steps: list[str]
     compared: bool
@@ -118,7 +119,7 @@ class Summary(Record, frozen=True):
 
 
 def summarise(
-    result: Result, remedies: Remedies | None = None, limit: int | None = MAX_ROWS
+    result: Result, remedies: Remedies = COMMAND_LINE, limit: int | None = MAX_ROWS
 ) -> Summary:
     """`limit` bounds the slice rows, changes and causes. The case lists are whole."""
     ruled = dict.fromkeys((d.rule.metric, wording.scope_of(d.rule)) for d in result.decisions)
@@ -135,9 +136,10 @@ def summarise(
         exit_code=result.exit_code,
         verdict=wording.VERDICTS[result.gate],
         cause=wording.cause(result),
-        notes=notes(result),
+        notes=notes(result, remedies.before),
+        trends=trends(result),
         small_print=small_print(result),
-        steps=next_steps(result, remedies or Remedies()),
+        steps=next_steps(result, remedies),
         compared=result.baseline is not None,
         interval_title=f"{levels.pop() * 100:g}% interval" if len(levels) == 1 else "Interval",
         rulings=[_ruling(decision, result) for decision in result.decisions],
@@ -191,7 +193,7 @@ def _rows(result: Result, places: Sequence[Place]) -> list[Row]:
     changes = _figures(result, places, of_changes=True)
     rows = []
     for (metric, scope), level, change in zip(places, levels, changes, strict=True):
-        badge = "" if scope else features.hook("judge_badge")(result, metric.id)
+        badge = "" if scope else _badge(result, metric)
         row = Row(metric.id, level, scope=scope, badge=badge, is_share=is_share(metric))
         if result.baseline:
             before = _measures(result, scope).baseline_metrics.get(metric.id)
@@ -203,11 +205,21 @@ def _rows(result: Result, places: Sequence[Place]) -> list[Row]:
     return rows
 
 
+def _badge(result: Result, metric: Metric) -> str:
+    """A few words of caution to stand beside a metric's name."""
+    rough = "approximate" if metric.id in approximate_metrics(result) else ""
+    return ", ".join(filter(None, [features.hook("judge_badge")(result, metric.id), rough]))
+
+
 def _figure(metric: Metric, bounds: Estimate | Difference | None) -> Figure:
     if bounds is None:
         return Figure("", "", "")
-    figures = Figures(metric, minus="−")
-    return Figure(figures.estimate(bounds), figures.interval(bounds), tally(bounds))
+    figures, cases = Figures(metric, minus="−"), tally(bounds)
+    if metric.kind == "preference":
+        if isinstance(bounds, Estimate):
+            return Figure("", "", "a preference has only a change from the baseline")
+        cases = f"{bounds.gained} won · {bounds.lost} lost · {cases}"
+    return Figure(figures.estimate(bounds), figures.interval(bounds), cases)
 
 
 def _figures(result: Result, places: Sequence[Place], of_changes: bool) -> Iterator[Figure]:
@@ -217,6 +229,8 @@ def _figures(result: Result, places: Sequence[Place], of_changes: bool) -> Itera
     for metric, scope in places:
         measures = _measures(result, scope)
         bounds = (measures.differences if of_changes else measures.metrics).get(metric.id)
+        figure = _figure(metric, bounds)
+        bounds = bounds if figure.estimate else None
         decisions = [
             decision
             for decision in wording.gravest_first(list(result.decisions))
@@ -232,10 +246,10 @@ def _figures(result: Result, places: Sequence[Place], of_changes: bool) -> Itera
         axis = axes["" if is_share(metric) else metric.id]
         if bounds and bounds.estimate is not None:
             axis += [bounds.lower, bounds.estimate, bounds.upper, *(value for value, _ in limits)]
-        found.append((metric, bounds, decisions, limits, axis))
-    for metric, bounds, decisions, limits, axis in found:
+        found.append((metric, figure, bounds, decisions, limits, axis))
+    for metric, figure, bounds, decisions, limits, axis in found:
         yield replace(
-            _figure(metric, bounds),
+            figure,
             plot=Scale(metric, axis, of_changes).plot(bounds, limits) if bounds else None,
             state=decisions[0].state if decisions else "",
             rulings=[_ruling(decision, result) for decision in decisions],
@@ -261,7 +275,9 @@ def _case_lists(result: Result) -> Iterator[CaseList]:
     }
     if result.baseline:
         yield listed("broke", result.broke, True)
-    for metric, moves in result.worsened.items():
+    for metric, falls in result.worsened.items():
+        has_scores = wording.metric_of(result, metric).kind != "preference"
+        moves = falls if has_scores else [replace(move, values=None) for move in falls]
         if moves:
             yield listed(
                 f"worsened/{metric}", moves, metric in doubted, f"worse on {quote(metric)}"

@@ -64,7 +64,7 @@ def check_comment(text, document, lists):
         count = re.search(rf"(\d+) {label}", opening)
         assert int(count[1] if count else 0) == len(lists[label])
     sections = re.findall(r"<summary>(.*?)</summary>(.*?)</details>", text, re.DOTALL)
-    titles = ("broke", "now pass", "some replicates", "scored worse")
+    titles = ("broke", "now pass", "some replicates", "got worse")
     for label, phrase in zip(MOVES, titles, strict=True):
         title, body = next((section for section in sections if phrase in section[0]), ("0", ""))
         assert re.findall(r"^\| `(c\d+)`", body, re.MULTILINE) == lists[label]
