@@ -36,7 +36,8 @@ def open_on_disk(path: Path) -> BinaryIO:
 
 
 def matching_on_disk(pattern: Path) -> Iterable[Path]:
-    return filter(Path.is_file, map(Path, glob.glob(str(pattern), recursive=True)))
+    # Unlike Path.glob, this takes an absolute pattern and leaves out hidden files.
+    return filter(Path.is_file, map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ PROVIDES = {
     "command": {
         **{name: f"run:{name}" for name in ("run", "gate", "compare", "merge")},
         **{name: f"inspect:{name}" for name in ("check", "runs", "inspect", "plan", "report")},
+        "history": "inspect:history",
         "init": "init:init",
     }
 }

@@ -138,7 +138,7 @@ def _workflow(suite: Suite, inputs: dict[str, str], branch: str | None) -> str:
     system = suite.config.system
     models = [system.http, *suite.evaluators]
     settings = "".join(repr(model) for model in models if model)
-    keys = [getattr(evaluator, "api_key_env", None) for evaluator in suite.evaluators]
+    keys = [name for evaluator in suite.evaluators for name in evaluator.key_variables()]
     template = Template(
         (EXAMPLES / "workflow.yml.jinja").read_text("utf-8"),
         variable_start_string="<<",
@@ -151,7 +151,7 @@ def _workflow(suite: Suite, inputs: dict[str, str], branch: str | None) -> str:
         deployed=bool(system.http),
         runs_code=not system.http or any(e.type == "python" for e in suite.evaluators),
         inputs=inputs,
-        secrets=dict.fromkeys([*VARIABLE.findall(settings), *filter(None, keys)]),
+        secrets=dict.fromkeys([*VARIABLE.findall(settings), *keys]),
     )
     return text
 

@@ -1,17 +1,25 @@
-"""The commands that only look: `check`, `runs`, `inspect`, `plan` and `report`."""
+"""The commands that only look: `check`, `runs`, `inspect`, `plan`, `report` and `history`."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
+import msgspec
+from msgspec.structs import replace
 
 from oloproof import options
-from oloproof.console import TerminalObserver, show
+from oloproof.console import TerminalObserver, show, tell
 from oloproof.egress import PRIVATE_REPOSITORY_EGRESS, egress_of, restrict_result
 from oloproof.files import check_outputs, write_file
 from oloproof.model.errors import ConfigError, suggest
+from oloproof.model.history import History, Level, Point
+from oloproof.model.result import Bounds
+from oloproof.model.run import Metric
 from oloproof.report.escape import plain
-from oloproof.report.figures import counted
+from oloproof.report.figures import Figures, counted, text_table
 from oloproof.report.inspect import case_text, failures_text, overview_text, runs_text
+from oloproof.report.json import dumps
 from oloproof.store import find_run, has_store, open_store
 
 
@@ -115,3 +123,56 @@ def report(
     result = restrict_result(result, egress_of(result.run, PRIVATE_REPOSITORY_EGRESS))
     write_file(out, report_html(result).encode())
     show(plain(f"Wrote {out} (gate: {result.gate})."))
+
+
+@click.command("history")
+@click.argument("run", default="latest")
+@options.config
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+def history(run: str, config: Path, as_json: bool) -> None:
+    """Show each gated metric along the recorded baselines.
+
+    RUN is a baseline, or a run that was compared with one. The default is `latest`.
+    """
+    from oloproof.engine.stored_runs import stored_baseline
+
+    found = find_run(run, config, warn=tell)
+    carrier = found if found.history else stored_baseline(found, config)
+    if not (carrier and carrier.history):
+        raise ConfigError(
+            f"{found.id} carries no history. Record a baseline with `oloproof run --out FILE`, "
+            "and pass each baseline to the next with --baseline."
+        )
+    if as_json:
+        marks = [replace(mark, values={}) for mark in carrier.history.marks]
+        record = {"schema": "oloproof.history/v1", "points": carrier.history.points, "marks": marks}
+        show(dumps(msgspec.to_builtins(record)))
+    else:
+        show(_history_text(carrier.history, carrier.metrics))
+
+
+def _history_text(history: History, metrics: Sequence[Metric]) -> str:
+    shown = {m.id: Figures(m) for m in metrics if m.id in history.points[-1].levels}
+
+    def cell(name: str, level: Level | None) -> str:
+        if level is None or level.estimate is None:
+            return ""
+        lower = -math.inf if level.lower is None else level.lower
+        upper = math.inf if level.upper is None else level.upper
+        bounds = Bounds(level.estimate, lower, upper, 0, 0, "", 0)
+        return f"{shown[name].estimate(bounds)} {shown[name].interval(bounds)}"
+
+    def row(point: Point) -> list[str]:
+        notes = [f"best {mark.metric}" for mark in history.marks if mark.run_id == point.run_id]
+        notes += [f"{o.by} overrode {rule}: {o.reason}" for rule, o in point.overrides.items()]
+        levels = [cell(name, point.levels.get(name)) for name in shown]
+        version = point.commit[:7] or point.version
+        return [point.created_at, version, *levels, "; ".join([*notes, *point.changes])]
+
+    lines = [text_table(["Recorded", "Version", *shown, "Notes"], map(row, history.points))]
+    for mark in history.marks:
+        if mark.slid and mark.best is not None and mark.present is not None:
+            best, now = (shown[mark.metric].level(round(v, 3)) for v in (mark.best, mark.present))
+            scope = f" on {'='.join(mark.scope)}" if mark.scope else ""
+            lines.append(plain(f"{mark.metric}{scope} has slid from its best, {best}, to {now}."))
+    return "\n".join(lines)

@@ -126,7 +126,7 @@ def decide_stored(
     named = load_policy(files, from_here(asked.policies)) if asked.policies else None
     policy = named or present_policy(run, files)
     if baseline is None:
-        old = _remembered_baseline(run, config)
+        old = stored_baseline(run, config)
     else:
         old = _find_baseline(baseline, asked, run.project, run)
     if gating:
@@ -167,7 +167,7 @@ def _find_baseline(
     return check_baseline(reference, project)
 
 
-def _remembered_baseline(run: Run, config: Path) -> Run | None:
+def stored_baseline(run: Run, config: Path) -> Run | None:
     """The run that this one was last compared with, if the store has it."""
     if not ((run_id := remembered_baseline(run)) and has_store(config)):
         return None
