@@ -4,15 +4,16 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
-from oloproof.action.job import RUN_FILE, Job, file_name
+from oloproof.action.job import Job, file_name
 from oloproof.action.publish import Outcome
 from oloproof.egress import restrict
 from oloproof.engine.shards import Shard, merge_runs, shard_outcome
 from oloproof.files import MB, Content, write_file
-from oloproof.gate.decide import decide
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.github import artifacts
 from oloproof.github.artifacts import MAX_ARCHIVE_BYTES, MAX_UNPACKED_BYTES, Artifact, pack, upload
@@ -20,7 +21,7 @@ from oloproof.github.client import GitHubError
 from oloproof.github.workflow import annotate, set_outputs
 from oloproof.model.case import CaseRecord
 from oloproof.model.errors import ConfigError, ExitCode, OloproofError
-from oloproof.model.policy import GateOptions, Policy
+from oloproof.model.policy import GateOptions
 from oloproof.model.result import Result
 from oloproof.model.run import Egress, Run
 from oloproof.model.values import Record
@@ -32,10 +33,14 @@ from oloproof.suite.suite import Suite
 
 FOLDER = "oloproof-results"
 REPORT = "report.html"
+RUN_FILE = "run.json"
+BASELINE_FILE = "baseline.json"
+TERMS_FILE = "terms.json"
+TERMS_VERSION = 2
 
 
 def leave_file(job: Job, name: str, content: Content) -> str:
-    """Returns its path from the workspace, the only form that later steps can use."""
+    """Write a file for later steps, and return its path from the workspace."""
     workspace, path = job.rest.workflow.workspace, f"{FOLDER}/{file_name(job.name)}/{name}"
     write_file(workspace / FOLDER / ".gitignore", b"*\n")
     write_file(workspace / path, content)
@@ -48,13 +53,15 @@ def leave_report(job: Job, result: Result) -> bytes:
     return page
 
 
-def store_artifact(job: Job, name: str, files: Mapping[str, Content]) -> str:
-    """Returns a link to it."""
-    workflow = job.rest.workflow
+def store_artifact(job: Job, kind: str, files: Mapping[str, Content]) -> str:
+    """Upload the files as the suite's artifact of that kind, and return a link to it."""
+    workflow, name = job.rest.workflow, job.artifact(kind)
     if os.environ.get("OLOPROOF_UPLOAD") == "step":
-        # A `run:` step gets no upload token, so the composite action's next step does it.
-        paths = [leave_file(job, file, content) for file, content in files.items()]
-        set_outputs({"artifact-name": name, "artifact-files": "\n".join(paths)})
+        # A `run:` step gets no upload token, so the native action's later steps do it. The one
+        # for a gate's own run may fail. The one for evidence that later jobs need may not.
+        step = "run" if kind == "run" else "evidence"
+        paths = [leave_file(job, f"{step}/{file}", content) for file, content in files.items()]
+        set_outputs({f"{step}-name": name, f"{step}-files": "\n".join(paths)})
         return f"{workflow.run_url()}#artifacts"
     if (archive := pack(files)) is None:
         raise OloproofError(
@@ -64,30 +71,33 @@ def store_artifact(job: Job, name: str, files: Mapping[str, Content]) -> str:
     return f"{workflow.run_url()}/artifacts/{upload(workflow, name, archive)}"
 
 
-BASELINE_FILE = "baseline.json"
-TERMS_FILE = "terms.json"
+def store_baseline(job: Job, run: Run) -> None:
+    """`run` must already be within `egress`."""
+    alone = replace(run, alignment=None, options=GateOptions())
+    store_artifact(job, "baseline", {RUN_FILE: encode_run(alone)})
 
 
 class Terms(Record, frozen=True):
-    """How the gate was asked, or why it could not be."""
+    """What a pull request's run was compared with, or why it could not be decided."""
 
     version: int
     base_branch: str = ""
     baseline_sha: str = ""
     """Empty for a live baseline."""
     distance: int = 0
+    error: tuple[str, int] | None = None
+
+
+class _Version1Options(Record, frozen=True):
+    """The gate's options, which version 1 kept among the terms and not in the run."""
+
     installs: bool = False
     review_changes: bool = True
     accepted_by: str | None = None
-    error: tuple[str, int] | None = None
-
-    def decide(self, run: Run, policy: Policy, baseline: Run | None) -> Result:
-        options = GateOptions(not self.installs, self.review_changes, self.accepted_by)
-        return decide(run, policy, baseline, options)
 
 
 def attach(job: Job, result: Result, terms: Terms) -> str | None:
-    """Returns a link. The decision stands even if the upload fails."""
+    """Upload all that the decision rests on, and return a link. A failure is only a warning."""
     files: dict[str, Content] = {
         RUN_FILE: encode_run(result.run),
         TERMS_FILE: msgspec.json.encode(terms),
@@ -96,39 +106,61 @@ def attach(job: Job, result: Result, terms: Terms) -> str | None:
     if result.baseline:
         files[BASELINE_FILE] = encode_run(result.baseline)
     try:
-        return store_artifact(job, job.artifact("run"), files)
+        return store_artifact(job, "run", files)
     except OloproofError as error:
         annotate("warning", str(error))
         return None
 
 
-def attach_error(job: Job, message: str, exit_code: int) -> None:
-    """For a relay, which would otherwise leave the last commit's comment standing."""
-    terms = Terms(1, error=(message, exit_code))
+def attach_terms(job: Job, terms: Terms) -> None:
+    """Upload why there is no run, so that a relay replaces the previous commit's comment."""
     with suppress(OloproofError):
-        store_artifact(job, job.artifact("run"), {TERMS_FILE: msgspec.json.encode(terms)})
+        store_artifact(job, "run", {TERMS_FILE: msgspec.json.encode(terms)})
+
+
+class StoredGate:
+    """What an earlier job attached."""
+
+    def __init__(self, job: Job, artifact: Artifact, run_id: int) -> None:
+        self._artifact, self._files = artifact, artifacts.download(job.rest, artifact)
+        self.link = f"{job.rest.workflow.run_url(run_id)}/artifacts/{artifact.id}"
+        try:
+            written = self._files.get(TERMS_FILE, b"")
+            self.terms = msgspec.json.decode(written, type=Terms)
+            self._old = msgspec.json.decode(written, type=_Version1Options)
+        except msgspec.DecodeError:
+            raise GitHubError(f"{artifact.name} of run {run_id} is not Oloproof's.") from None
+
+    @classmethod
+    def of_run(cls, job: Job, run_id: int) -> Self | None:
+        artifact = artifacts.of_run(job.rest, run_id).get(job.artifact("run"))
+        return cls(job, artifact, run_id) if artifact else None
+
+    def runs(self) -> tuple[Run, Run | None]:
+        """The candidate, which remembers how it was decided, and its baseline."""
+        run, old = read_run_artifact(self._files, self._artifact), self._old
+        if self.terms.version == 1:
+            options = GateOptions(not old.installs, old.review_changes, old.accepted_by)
+            run = replace(run, options=options)
+        if BASELINE_FILE not in self._files:
+            return run, None
+        return run, read_run_artifact(self._files, self._artifact, BASELINE_FILE, run.cases)
 
 
 class NoShardsError(OloproofError):
     exit_code = ExitCode.INSUFFICIENT_EVIDENCE
 
 
-def _name(job: Job, shard: Shard) -> str:
-    return job.artifact(f"shard-{shard.number}-of-{shard.total}")
-
-
-def withdraw(job: Job, shard: Shard) -> None:
-    """After an error, or an earlier attempt's piece would stand in for this one."""
+def withdraw_shard(job: Job, shard: Shard) -> None:
+    """Upload a failure marker, so that the merge ignores this shard's earlier attempt."""
     with suppress(OloproofError):
-        store_artifact(job, _name(job, shard), {"failed": b"This shard did not finish.\n"})
+        marker = {"failed": b"This shard did not finish.\n"}
+        store_artifact(job, f"shard-{shard.number}-of-{shard.total}", marker)
 
 
-def hand_in(job: Job, piece: Run, egress: frozenset[Egress]) -> Outcome:
-    store_artifact(
-        job,
-        _name(job, Shard(piece.shards[0], piece.shard_count)),
-        {RUN_FILE: encode_run(restrict(piece, egress))},
-    )
+def store_shard(job: Job, piece: Run, egress: frozenset[Egress]) -> Outcome:
+    kind = f"shard-{piece.shards[0]}-of-{piece.shard_count}"
+    store_artifact(job, kind, {RUN_FILE: encode_run(restrict(piece, egress))})
     summary, exit_code = shard_outcome(piece)
     return Outcome(
         exit_code=int(exit_code),
@@ -140,7 +172,7 @@ def hand_in(job: Job, piece: Run, egress: frozenset[Egress]) -> Outcome:
     )
 
 
-def collect(job: Job, suite: Suite) -> Run:
+def merge_shards(job: Job, suite: Suite) -> Run:
     pattern = re.escape(job.artifact("shard-PIECE")).replace("PIECE", r"\d+-of-\d+", 1)
     pieces = [
         read_run_artifact(files, artifact)

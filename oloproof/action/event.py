@@ -10,22 +10,28 @@ from pathlib import Path
 from oloproof.action.job import Job, polls
 from oloproof.github.client import GitHubClient, repository_fact
 from oloproof.github.commits import Deployed, compare, latest_deployment
-from oloproof.github.pulls import pull_for_branch, pull_for_commit
+from oloproof.github.pulls import is_base_branch, pulls_from, pulls_of_commit
+from oloproof.github.workflow import Stamp
 from oloproof.model.errors import ConfigError
 from oloproof.suite.suite import Suite
 from oloproof.systems.request import RequestBuilder
 
 RECORDING_EVENTS = ("push", "schedule", "workflow_dispatch")
+_LOOPBACK_WAIT_S = 5
 
 
 @dataclass(frozen=True)
 class Recording:
+    """Run a commit of a branch, and store the run as its baseline."""
+
     sha: str
     branch: str
 
 
 @dataclass(frozen=True)
 class Gating:
+    """Run a change, and decide whether it may merge."""
+
     sha: str
     """The commit that gets the status."""
     base_branch: str
@@ -34,16 +40,17 @@ class Gating:
     """The commit that merges the change into its base, when the event has one."""
     queued_on: str | None = None
     """In a merge queue, the commit ahead of this one."""
+    records: bool = False
+    """Other changes may be based on this commit, so its run is stored as a baseline too."""
 
 
 @dataclass(frozen=True)
 class Relaying:
-    """Comment for another run, which had no right to."""
+    """Comment on behalf of a fork's run, whose own token is read-only."""
 
-    sha: str
+    stamp: Stamp
     number: int
-    run_id: int
-    attempt: int
+    cancelled: bool
 
 
 Activity = Recording | Gating | Relaying
@@ -57,10 +64,8 @@ def choose_activity(rest: GitHubClient, environment: str | None) -> Activity:
     if workflow.event == "merge_group":
         group = workflow.payload["merge_group"]
         queued = re.search(r"/pr-(\d+)-\w+$", group["head_ref"])
-        base, number = (
-            group["base_ref"].removeprefix("refs/heads/"),
-            int(queued[1]) if queued else None,
-        )
+        base = group["base_ref"].removeprefix("refs/heads/")
+        number = int(queued[1]) if queued else None
         return Gating(group["head_sha"], base, number, group["head_sha"], group["base_sha"])
     if workflow.event == "deployment_status":
         return _for_deployment(rest, environment)
@@ -94,25 +99,31 @@ def _for_deployment(rest: GitHubClient, environment: str | None) -> Activity:
     default_branch = str(repository_fact(rest, "default_branch"))
     if compare(rest, default_branch, sha).merge_base == sha:
         return Recording(sha, default_branch)
-    # A branch is often deployed before its pull request is opened.
-    pull = pull_for_commit(rest, sha)
-    return Gating(sha, pull.base_branch, pull.number) if pull else Gating(sha, default_branch, None)
+    pulls = pulls_of_commit(rest, sha)
+    for pull in pulls:
+        if pull.is_open and pull.head_sha == sha:
+            records = is_base_branch(rest, pull.head_branch)
+            return Gating(sha, pull.base_branch, pull.number, records=records)
+    for pull in pulls:
+        if pull.merged_as == sha:
+            return Recording(sha, pull.base_branch)
+    # This is a change whose pull request is not open yet, or a push to another base branch.
+    return Gating(sha, default_branch, None, records=True)
 
 
 def _for_finished_run(rest: GitHubClient) -> Relaying:
     run = rest.workflow.payload["workflow_run"]
     owner = rest.workflow.get("workflow_run.head_repository.owner.login")
     # The pull request is found from GitHub's facts, never from what the run uploaded.
-    pull = pull_for_branch(rest, owner, run["head_branch"], run["head_sha"])
+    pulls = pulls_from(rest, owner, run["head_branch"])
+    pull = next((pull for pull in pulls if pull.head_sha == run["head_sha"]), None)
     if run["event"] != "pull_request" or pull is None:
         raise ConfigError(
             f"Run {run['id']} did not test the head of an open pull request, so there is nothing "
             "to comment on. Give the job `if: github.event.workflow_run.event == 'pull_request'`."
         )
-    return Relaying(run["head_sha"], pull.number, run["id"], run.get("run_attempt", 1))
-
-
-_LOOPBACK_WAIT_S = 5
+    stamp = Stamp(run["id"], run.get("run_attempt", 1), run["head_sha"])
+    return Relaying(stamp, pull.number, run.get("conclusion") == "cancelled")
 
 
 def check_url_input(job: Job) -> None:
@@ -131,7 +142,7 @@ def comes_from_deployment(job: Job) -> bool:
 
 
 def aim(job: Job, suite: Suite, commit: str, built_from: str) -> Suite:
-    """`commit` is what a deployment is filed under; `built_from` is what it holds."""
+    """Point the suite at the candidate: a deployment of `commit`, built from `built_from`."""
     url = None if job.inputs.candidate_url == "suite" else job.inputs.candidate_url
     if comes_from_deployment(job):
         url = _deployment_url(job, commit)
@@ -147,9 +158,7 @@ def _deployment_url(job: Job, sha: str) -> str:
     workflow, environment = job.rest.workflow, job.inputs.deployment_environment
     if workflow.event == "deployment_status":
         status = workflow.payload["deployment_status"]
-        found = Deployed(
-            status["state"], status.get("environment_url") or status.get("target_url") or ""
-        )
+        found = Deployed(status["state"], status.get("environment_url") or "")
     else:
         assert environment
         for _ in polls(job.inputs.wait_timeout, f"a deployment of {sha[:7]} to {environment}"):
@@ -157,16 +166,16 @@ def _deployment_url(job: Job, sha: str) -> str:
             if found.state in ("success", "failure", "error", "inactive"):
                 break
     if found.state != "success" or not found.url:
-        problem = "has no URL" if found.state == "success" else f"is `{found.state}`"
+        problem = "has no `environment_url`" if found.state == "success" else f"is `{found.state}`"
         raise ConfigError(
             f"The deployment of {sha[:7]} {problem}, so there is nothing to test. Fix the "
-            "deployment, or check `deployment-environment` and `wait-timeout`."
+            "deployment, check `deployment-environment` and `wait-timeout`, or set `candidate-url`."
         )
     return found.url
 
 
 def _check_loopback(host: str, port: int, wait_s: float) -> None:
-    """It works only where the container shares the runner's network, as under act."""
+    """Explain a loopback URL that nothing answers at, since the container has its own."""
     if host not in ("localhost", "::1", "0.0.0.0") and not host.startswith("127."):
         return
     for _ in polls(wait_s, f"{host}:{port}"):

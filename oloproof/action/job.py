@@ -14,8 +14,10 @@ from oloproof.console import TerminalObserver, tell
 from oloproof.egress import PRIVATE_REPOSITORY_EGRESS
 from oloproof.engine.shards import Shard
 from oloproof.github.client import GitHubClient, repository_fact
-from oloproof.model.errors import ConfigError
+from oloproof.github.commits import Status, read_statuses
+from oloproof.model.errors import ConfigError, OloproofError
 from oloproof.model.run import Egress, SuiteDefinition
+from oloproof.report.escape import plain
 from oloproof.secrets import excerpt, register
 from oloproof.settings import Lower
 from oloproof.suite.policy import project_files
@@ -58,9 +60,9 @@ class Inputs(BaseModel):
 
     @classmethod
     def take_from(cls, env: MutableMapping[str, str]) -> tuple[Self, ConfigError | None]:
-        """The valid inputs come back even when others are not, so the error can be published.
+        """Return the valid inputs, and an error for the rest that they can be used to publish.
 
-        They are removed from `env`, so that user code does not inherit the token.
+        The inputs are removed from `env`, so that user code does not inherit the token.
         """
         given: dict[str, Any] = {}
         problems = []
@@ -80,9 +82,6 @@ class Inputs(BaseModel):
         return cls.model_validate(given), ConfigError("\n".join(problems)) if problems else None
 
 
-RUN_FILE = "run.json"
-
-
 @dataclass(frozen=True)
 class Job:
     rest: GitHubClient
@@ -90,24 +89,39 @@ class Job:
     name: str
     """Keys the comment, the status, the check run and the artifacts."""
 
+    @property
+    def status_context(self) -> str:
+        return f"oloproof/{plain(self.name)}"
+
+    def statuses(self, sha: str) -> list[Status]:
+        return read_statuses(self.rest, sha, self.status_context)
+
     def artifact(self, kind: str) -> str:
         return f"oloproof-{kind}-{file_name(self.name)}"
 
     def egress(self, *suites: SuiteDefinition | None) -> frozenset[Egress]:
-        """What all of the suites allow."""
+        """The content that every one of the suites allows to leave."""
         lists = [suite.egress for suite in suites if suite]
         private = None in lists and repository_fact(self.rest, "private")
         default = PRIVATE_REPOSITORY_EGRESS if private else ()
         return frozenset.intersection(*(frozenset(default if x is None else x) for x in lists))
 
+    def may_quote_cases(self) -> bool:
+        """Whether an error may hold a case's content. The suite itself may not have loaded."""
+        with suppress(OloproofError, AttributeError, TypeError):
+            allowed = read_config(self.inputs.config)[1].data.get("egress")
+            private = repository_fact(self.rest, "private")
+            return bool(private) and (allowed is None or "raw_inputs" in allowed)
+        return False
+
 
 def file_name(name: str) -> str:
-    """Escaped rather than replaced, so that two names never become one."""
+    """Escape what a file's name may not hold. Replacing it could make two names one."""
     return re.sub(r'^\.|["%:<>|*?/\\\x00-\x1f]', lambda match: f"%{ord(match[0]):02X}", name)
 
 
 def suite_name(config: Path) -> str:
-    """The suite's `project`. A broken config must still report under its usual name."""
+    """Read the suite's `project`, even from a broken config, which must report under it too."""
     with suppress(ConfigError, KeyError, TypeError):
         document = read_config(config)[1]
         return str(document.spelling(("project",)) or document.data["project"])[:200]
@@ -121,7 +135,7 @@ def suite_name(config: Path) -> str:
 
 
 class JobLog(TerminalObserver):
-    """What user code prints may hold any case content, so it needs all of it allowed."""
+    """Shows progress, and shows what user code prints only if `egress` allows all case content."""
 
     def __init__(self, egress: frozenset[Egress]) -> None:
         super().__init__()

@@ -14,118 +14,34 @@ from pathlib import Path
 
 from oloproof.action.artifacts import (
     FOLDER,
-    attach_error,
-    collect,
-    hand_in,
+    TERMS_VERSION,
+    Terms,
+    attach_terms,
     leave_file,
-    leave_report,
-    store_artifact,
-    withdraw,
+    withdraw_shard,
 )
-from oloproof.action.baseline import unfit_as_baseline
 from oloproof.action.event import (
     Activity,
     Gating,
     Recording,
     Relaying,
-    aim,
     check_url_input,
     choose_activity,
 )
-from oloproof.action.job import RUN_FILE, Inputs, Job, JobLog, suite_name
+from oloproof.action.job import Inputs, Job, suite_name
 from oloproof.action.publish import Outcome, Publisher
 from oloproof.action.pull_request import gate, links, relay
+from oloproof.action.record import record
 from oloproof.console import show, take_over_process, tell
-from oloproof.egress import restrict_result
-from oloproof.engine.runner import RunOptions, run_suite
 from oloproof.engine.shards import Shard
-from oloproof.gate.decide import decide
 from oloproof.github.client import GitHubClient
 from oloproof.github.workflow import Workflow, add_summary, annotate, set_outputs
 from oloproof.model.errors import ConfigError, ExitCode, RunInterruptedError
-from oloproof.report.escape import code
 from oloproof.report.markdown import Framing
-from oloproof.run_file import encode_run
 from oloproof.secrets import describe_error, excerpt, register_environment
-from oloproof.suite.suite import Suite, load_suite
+from oloproof.suite.suite import load_suite
 
 _INSTALL_TIMEOUT_S = 1800
-
-
-@contextmanager
-def temporary_store(workspace: Path) -> Iterator[Path]:
-    """Yields a scratch folder, which holds the store: a committed one must not supply verdicts."""
-    os.chdir(workspace)
-    started = time.time()
-    try:
-        with tempfile.TemporaryDirectory(prefix="oloproof-", ignore_cleanup_errors=True) as scratch:
-            os.environ["OLOPROOF_STORE"] = str(Path(scratch, "store"))
-            yield Path(scratch)
-    finally:
-        _hand_back(workspace, started - 1)
-
-
-def install_requirements(lines: list[str], scratch: Path) -> None:
-    """Into an environment of their own, so that they cannot replace the gate's packages."""
-    tell("Installing `requirements`.")
-    folder = scratch / "environment"
-    venv.create(folder, symlinks=sys.platform != "win32")
-    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-    wanted = [part for line in lines for part in (["-r", line] if Path(line).is_file() else [line])]
-    command = [sys.executable, "-I", "-m", "pip", "--python", str(python), "install", "--quiet"]
-    pip = subprocess.run([*command, *wanted], capture_output=True, timeout=_INSTALL_TIMEOUT_S)
-    if pip.returncode:
-        said = "\n".join(map(excerpt, pip.stderr.decode(errors="replace").splitlines()[-10:]))
-        raise ConfigError(
-            f"`requirements` could not be installed. Give one file or package a line.\n{said}"
-        )
-    os.environ["OLOPROOF_PYTHON"] = str(python)
-
-
-def _hand_back(workspace: Path, since: float) -> None:
-    """A container runs as root, and root's files break a self-hosted runner's next checkout."""
-    owner = workspace.stat()
-    if sys.platform == "win32" or os.geteuid() != 0 or owner.st_uid == 0:
-        return
-    # A hosted runner is thrown away, so its workspace need not be searched for users' files.
-    hosted = os.environ.get("RUNNER_ENVIRONMENT") == "github-hosted"
-    for folder, _, files in os.walk(workspace / FOLDER if hosted else workspace):
-        for path in (Path(folder), *(Path(folder, name) for name in files)):
-            with suppress(OSError):
-                found = path.lstat()
-                if found.st_uid == 0 and found.st_ctime >= since:
-                    os.lchown(path, owner.st_uid, owner.st_gid)
-
-
-def record(job: Job, recording: Recording, suite: Suite) -> Outcome:
-    egress, shard = job.egress(suite.outline), job.inputs.shard
-    if shard == "merge":
-        run = collect(job, suite)
-    else:
-        options = RunOptions(
-            whole=True, shard=shard, wait_s=job.inputs.wait_timeout, observer=JobLog(egress)
-        )
-        run = run_suite(aim(job, suite, recording.sha, recording.sha), options)
-        if shard:
-            return hand_in(job, run, egress)
-    result = restrict_result(decide(run, suite.outline.policy), egress)
-    leave_report(job, result)
-    # A failed floor is still the truth about this commit, and the fix must be compared with it.
-    if problem := unfit_as_baseline(run):
-        title, exit_code = f"No baseline was stored: {problem}", ExitCode.INSUFFICIENT_EVIDENCE
-    else:
-        store_artifact(job, job.artifact("baseline"), {RUN_FILE: encode_run(result.run)})
-        title, exit_code = "Baseline stored", ExitCode.ALLOW
-    framing = Framing(
-        after=code(recording.branch),
-        compared=f"{code(recording.branch)} at {code(recording.sha[:7])}",
-        title=title,
-        notes=(f"{'Nothing was decided. ' * (not result.decisions)}No rule blocks a push.",),
-    )
-    outcome = Outcome.of_result(result, framing, "" if problem else recording.sha)
-    return replace(outcome, exit_code=int(exit_code), title=title, log=f"{outcome.log}\n{title}.")
-
-
 _CANCELLED = "The job was cancelled before anything was decided. Re-run it."
 
 
@@ -139,9 +55,8 @@ def main() -> int:
         if not token:
             raise ConfigError("`github-token` is empty. Leave it out to use the job's own token.")
         with temporary_store(workflow.workspace) as scratch:
-            job = Job(
-                GitHubClient(workflow, token), inputs, inputs.name or suite_name(inputs.config)
-            )
+            name = inputs.name or suite_name(inputs.config)
+            job = Job(GitHubClient(workflow, token, scratch), inputs, name)
             outcome = _run_and_publish(job, bad_input, scratch)
             _tell_runner(job, outcome)
         return 0 if inputs.advisory else outcome.exit_code
@@ -180,12 +95,14 @@ def _perform(job: Job, activity: Activity, scratch: Path) -> Outcome:
     suite = load_suite(job.inputs.config, job.inputs.policy)
     if job.inputs.requirements:
         install_requirements(job.inputs.requirements, scratch)
-    return (
-        gate(job, activity, suite) if isinstance(activity, Gating) else record(job, activity, suite)
-    )
+    if isinstance(activity, Gating):
+        return gate(job, activity, suite)
+    return record(job, activity, suite)
 
 
 def _failure(job: Job, activity: Activity | None, error: BaseException) -> Outcome:
+    if isinstance(error, ConfigError) and not job.may_quote_cases():
+        error = ConfigError(error.public)
     message, exit_code = describe_error(error)
     if isinstance(error, KeyboardInterrupt | RunInterruptedError):
         message = _CANCELLED
@@ -193,9 +110,9 @@ def _failure(job: Job, activity: Activity | None, error: BaseException) -> Outco
     else:
         try:
             if isinstance(job.inputs.shard, Shard):
-                withdraw(job, job.inputs.shard)
+                withdraw_shard(job, job.inputs.shard)
             elif isinstance(activity, Gating):
-                attach_error(job, message, exit_code)
+                attach_terms(job, Terms(TERMS_VERSION, error=(message, exit_code)))
         except KeyboardInterrupt:
             _hurry(job)
     title = "No baseline was stored" if isinstance(activity, Recording) else ""
@@ -204,7 +121,7 @@ def _failure(job: Job, activity: Activity | None, error: BaseException) -> Outco
 
 
 def _hurry(job: Job) -> None:
-    """The runner's second signal must not cut short the status that ends `pending`."""
+    """Ignore further signals, so that the status that ends `pending` is still set."""
     job.rest.hurry()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -226,3 +143,48 @@ def _tell_runner(job: Job, outcome: Outcome) -> None:
     if outcome.exit_code:
         message = outcome.log if outcome.is_error else outcome.title
         annotate("warning" if job.inputs.advisory else "error", message)
+
+
+@contextmanager
+def temporary_store(workspace: Path) -> Iterator[Path]:
+    """Yield a scratch folder and keep the store there, so a committed one supplies nothing."""
+    os.chdir(workspace)
+    started = time.time()
+    try:
+        with tempfile.TemporaryDirectory(prefix="oloproof-", ignore_cleanup_errors=True) as scratch:
+            os.environ["OLOPROOF_STORE"] = str(Path(scratch, "store"))
+            yield Path(scratch)
+    finally:
+        _hand_back_files(workspace, started - 1)
+
+
+def install_requirements(lines: list[str], scratch: Path) -> None:
+    """Install them in an environment of their own, where they cannot replace the gate's."""
+    tell("Installing `requirements`.")
+    folder = scratch / "environment"
+    venv.create(folder, symlinks=sys.platform != "win32")
+    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    wanted = [part for line in lines for part in (["-r", line] if Path(line).is_file() else [line])]
+    command = [sys.executable, "-I", "-m", "pip", "--python", str(python), "install", "--quiet"]
+    pip = subprocess.run([*command, *wanted], capture_output=True, timeout=_INSTALL_TIMEOUT_S)
+    if pip.returncode:
+        said = "\n".join(map(excerpt, pip.stderr.decode(errors="replace").splitlines()[-10:]))
+        raise ConfigError(
+            f"`requirements` could not be installed. Give one file or package a line.\n{said}"
+        )
+    os.environ["OLOPROOF_PYTHON"] = str(python)
+
+
+def _hand_back_files(workspace: Path, since: float) -> None:
+    """Give new files to the workspace's owner. Root's break a self-hosted runner's checkout."""
+    owner = workspace.stat()
+    if sys.platform == "win32" or os.geteuid() != 0 or owner.st_uid == 0:
+        return
+    # A hosted runner is thrown away, so its workspace need not be searched for users' files.
+    hosted = os.environ.get("RUNNER_ENVIRONMENT") == "github-hosted"
+    for folder, _, files in os.walk(workspace / FOLDER if hosted else workspace):
+        for path in (Path(folder), *(Path(folder, name) for name in files)):
+            with suppress(OSError):
+                found = path.lstat()
+                if found.st_uid == 0 and found.st_ctime >= since:
+                    os.lchown(path, owner.st_uid, owner.st_gid)

@@ -9,9 +9,9 @@ from oloproof.action.event import Activity, Gating, Relaying
 from oloproof.action.job import Job
 from oloproof.console import tell
 from oloproof.github.client import DeniedError, GitHubError
-from oloproof.github.commits import Conclusion, StatusState, add_check, set_status, status_run
-from oloproof.github.pulls import Stamp, StickyComment, head_of
-from oloproof.github.workflow import annotate
+from oloproof.github.commits import Conclusion, StatusState, add_check, set_status
+from oloproof.github.pulls import StickyComment, read_pull
+from oloproof.github.workflow import Stamp, annotate
 from oloproof.model.result import Result
 from oloproof.report.escape import plain, plain_lines
 from oloproof.report.json import error_json, result_json
@@ -21,6 +21,8 @@ from oloproof.report.terminal import run_text
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a job ended, in each form that is published."""
+
     exit_code: int
     gate: str
     title: str
@@ -57,79 +59,77 @@ class Outcome:
 
 
 class Publisher:
-    """A push marks no commit: it may be some pull request's head, and would pass its gate."""
+    """Sets the status and the check run of a gated commit, and comments on its pull request.
+
+    A push marks no commit, because that may be some pull request's head and would pass its gate.
+    """
 
     def __init__(self, job: Job, activity: Activity | None) -> None:
-        self._job, self._rest, self._activity = job, job.rest, activity
-        self._decides = job.inputs.shard in (None, "merge")
-        self._marked = activity.sha if isinstance(activity, Gating) and self._decides else None
-        self._name = plain(job.name)
+        self._job, self._rest = job, job.rest
+        self._stamp = Stamp(job.rest.workflow.run_id, job.rest.workflow.attempt, "")
+        self._marks, self._number = False, None
+        if isinstance(activity, Relaying):
+            self._stamp, self._number = activity.stamp, activity.number
+        elif isinstance(activity, Gating) and job.inputs.shard in (None, "merge"):
+            self._stamp, self._marks = self._stamp._replace(sha=activity.sha), True
+            self._number = None if activity.queued_on else activity.number
 
     def begin(self) -> None:
-        """Withdraws an earlier run's verdict on this commit. `finish` reports any trouble."""
-        if self._rest.workflow.attempt == 1 and self._marked_by_newer_run():
-            return
-        with suppress(GitHubError):
-            self._set_status("pending", "Running the suite")
+        """Withdraw an earlier run's verdict on this commit. `finish` reports any trouble."""
+        if self._marks and not (self._stamp.attempt == 1 and self._marked_by_newer_run()):
+            with suppress(GitHubError):
+                self._set_status("pending", "Running the suite")
 
     def finish(self, outcome: Outcome) -> bool:
-        """False if GitHub failed so that the status may not tell the truth."""
+        """Publish the outcome. Return False if GitHub failed, so that the status may be wrong."""
         if self._rest.hurried:
             marked = self._mark(outcome)
             self._comment(outcome.markdown)
             return marked
+        # A comment that was written shows that there is no newer run, and so saves a request.
         if not self._comment(outcome.markdown) and self._marked_by_newer_run():
             return True
         return self._mark(outcome)
 
     def _mark(self, outcome: Outcome) -> bool:
-        blocks = outcome.exit_code and not self._job.inputs.advisory
-        state: StatusState = "error" if outcome.is_error else "failure"
+        if not self._marks:
+            return True
+        state: StatusState = "success"
+        conclusion: Conclusion = "success" if outcome.gate in ("ALLOW", "WARN") else "neutral"
+        if outcome.exit_code and not self._job.inputs.advisory:
+            state, conclusion = "error" if outcome.is_error else "failure", "failure"
         with _warning_on_failure() as failures:
-            self._set_status(state if blocks else "success", outcome.title)
-        if self._marked:
-            conclusion: Conclusion = "success" if outcome.gate in ("ALLOW", "WARN") else "neutral"
-            with _warning_on_failure():
-                # Named apart from the status: GitHub would require both if they shared a name.
-                add_check(
-                    self._rest,
-                    self._marked,
-                    f"Oloproof: {self._name}",
-                    "failure" if blocks else conclusion,
-                    outcome.title,
-                    outcome.markdown,
-                )
+            self._set_status(state, outcome.title)
+        with _warning_on_failure():
+            # It is named apart from the status, since GitHub would require both of one name.
+            name, sha = f"Oloproof: {plain(self._job.name)}", self._stamp.sha
+            add_check(self._rest, sha, name, conclusion, outcome.title, outcome.markdown)
         return all(isinstance(error, DeniedError) for error in failures)
 
     def _marked_by_newer_run(self) -> bool:
-        with suppress(GitHubError):
-            latest = self._marked and status_run(self._rest, self._marked, f"oloproof/{self._name}")
-            return (latest or 0) > self._rest.workflow.run_id
+        if self._marks:
+            with suppress(GitHubError):
+                for latest in self._job.statuses(self._stamp.sha)[:1]:
+                    return latest.stamp.run_id > self._stamp.run_id
         return False
 
     def _set_status(self, state: StatusState, description: str) -> None:
-        if self._marked:
-            set_status(self._rest, self._marked, f"oloproof/{self._name}", state, description)
+        set_status(self._rest, self._stamp, self._job.status_context, state, description)
 
     def _comment(self, markdown: str) -> bool:
-        """Whether it was written, which shows that no newer run has spoken."""
-        activity, workflow = self._activity, self._rest.workflow
-        if not (self._job.inputs.comment and self._decides):
-            return False
-        if isinstance(activity, Relaying):
-            number, stamp = activity.number, Stamp(activity.run_id, activity.attempt, activity.sha)
-        elif isinstance(activity, Gating) and activity.number and not activity.queued_on:
-            number, stamp = activity.number, Stamp(workflow.run_id, workflow.attempt, activity.sha)
-        else:
+        """Write the comment, and return whether it was written."""
+        number = self._number
+        if not (number and self._job.inputs.comment):
             return False
 
         def moved_on() -> bool:
             with suppress(GitHubError):
-                return head_of(self._rest, number) != stamp.sha
+                return read_pull(self._rest, number).head_sha != self._stamp.sha
             return False
 
         with _warning_on_failure():
-            if StickyComment(self._rest, number, self._job.name, stamp).write(markdown, moved_on):
+            sticky = StickyComment(self._rest, number, self._job.name, self._stamp)
+            if sticky.write(markdown, moved_on):
                 return True
             tell("The comment is left to a newer run.")
         return False

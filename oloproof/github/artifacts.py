@@ -1,6 +1,7 @@
 """List, download and upload artifacts.
 
-The protocol has no public contract. Version 4 with block upload is the form that act takes too.
+The upload protocol has no public contract. This speaks its version 4, with block upload, which
+is the form that act's artifact server takes too.
 """
 
 import asyncio
@@ -19,6 +20,8 @@ import httpx
 import msgspec
 from github.Artifact import Artifact as Listed
 from github.PaginatedList import PaginatedList
+from github.WorkflowRun import WorkflowRun
+from pydantic.alias_generators import to_camel
 
 from oloproof.files import MB, Content, chunks_of
 from oloproof.github.client import (
@@ -60,7 +63,7 @@ class Artifact(Record, frozen=True):
 
     @property
     def created(self) -> datetime:
-        """Ids are not chronological, so this is what orders artifacts."""
+        """The key to sort artifacts by. Their ids are not chronological."""
         return self.created_at or datetime.min.replace(tzinfo=UTC)
 
 
@@ -68,15 +71,18 @@ class RunFacts(NamedTuple):
     id: int
     event: str
     path: str
+    """Of the workflow's file."""
+    finished: bool
+    attempts: int
 
 
 def pages_named(rest: GitHubClient, name: str) -> Iterator[list[Artifact]]:
-    """Across the repository, roughly newest first."""
+    """List the repository's artifacts of one name, roughly newest first."""
     return _pages(rest, rest.repo.get_artifacts(name=name))
 
 
 def of_run(rest: GitHubClient, run_id: int) -> dict[str, Artifact]:
-    """By name. A re-run may have added a second of a name; the newest counts."""
+    """A run's artifacts by name. If a re-run added a second of a name, the newest counts."""
     # A lazy run's own `get_artifacts` lacks its URL, and fetching the run costs a request.
     url = f"{rest.repo.url}/actions/runs/{run_id}/artifacts"
     pages = _pages(
@@ -96,23 +102,22 @@ def _pages(rest: GitHubClient, listing: PaginatedList[Listed]) -> Iterator[list[
 
 @cache
 def run_facts(rest: GitHubClient, run_id: int) -> RunFacts:
-    def request() -> RunFacts:
-        run = rest.repo.get_workflow_run(run_id)
-        return RunFacts(run_id, run.event, run.path.partition("@")[0])
-
-    return rest.call("read a workflow run", _READ, request)
+    run = rest.repo.get_workflow_run(run_id)
+    return rest.call("read a workflow run", _READ, lambda: _facts(run))
 
 
-def unfinished_runs(rest: GitHubClient, sha: str) -> list[RunFacts]:
+def runs_on(rest: GitHubClient, sha: str) -> list[RunFacts]:
     runs = rest.repo.get_workflow_runs(head_sha=sha)
-    page = rest.call("list workflow runs", _READ, lambda: runs.get_page(0))
-    return [
-        RunFacts(r.id, r.event, r.path.partition("@")[0]) for r in page if r.status != "completed"
-    ]
+    return rest.call("list workflow runs", _READ, lambda: list(map(_facts, runs.get_page(0))))
+
+
+def _facts(run: WorkflowRun) -> RunFacts:
+    path, finished = run.path.partition("@")[0], run.status == "completed"
+    return RunFacts(run.id, run.event, path, finished, run.run_attempt)
 
 
 def download(rest: GitHubClient, artifact: Artifact) -> dict[str, bytes]:
-    """The files in it, in memory. Nothing from an archive is written to disk."""
+    """Read an artifact's files into memory. Nothing from an archive is written to disk."""
     what = f"artifact {artifact.id} ({artifact.name})"
     if artifact.size_in_bytes > MAX_ARCHIVE_BYTES:
         raise _too_large(what, MAX_ARCHIVE_BYTES)
@@ -141,7 +146,7 @@ def _too_large(what: str, limit: int) -> GitHubError:
 async def _fetch(rest: GitHubClient, artifact: Artifact, what: str) -> bytes:
     workflow = rest.workflow
     url = f"{workflow.api_url}/repos/{workflow.repository}/actions/artifacts/{artifact.id}/zip"
-    headers = {"authorization": f"Bearer {rest.token}", "user-agent": "oloproof"}
+    headers = {"authorization": f"Bearer {rest.token}"}
     client = Client(
         "GitHub", timeout_s=300, retries=3, max_bytes=MAX_ARCHIVE_BYTES, retryable=retryable
     )
@@ -159,11 +164,13 @@ async def _fetch(rest: GitHubClient, artifact: Artifact, what: str) -> bytes:
 
 
 _BLOCK_BYTES = 2 * MB
+UPLOAD_RETRIES = 9
+"""With pauses that double from one second, each request is tried for about a minute and a half."""
 _SERVICE = "/twirp/github.actions.results.api.v1.ArtifactService/"
 
 
 def pack(files: Mapping[str, Content]) -> bytes | None:
-    """None if it would be too large to download again."""
+    """Zip the files, or return None if the archive would be too large to download again."""
     archive, unpacked = io.BytesIO(), 0
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
         for name, content in files.items():
@@ -176,7 +183,7 @@ def pack(files: Mapping[str, Content]) -> bytes | None:
 
 
 def upload(workflow: Workflow, name: str, archive: bytes) -> int:
-    """Returns the artifact's id."""
+    """Upload the archive, replacing an earlier attempt's, and return the artifact's id."""
     if not (workflow.runtime_token and workflow.results_url):
         raise GitHubError(
             f"Could not upload {name}: the runner gave no artifact service. GitHub Enterprise "
@@ -184,7 +191,9 @@ def upload(workflow: Workflow, name: str, archive: bytes) -> int:
         )
 
     async def work() -> int:
-        async with Client("GitHub", timeout_s=120, retries=3, retryable=retryable) as client:
+        async with Client(
+            "GitHub", timeout_s=120, retries=UPLOAD_RETRIES, first_pause_s=1, retryable=retryable
+        ) as client:
             return await _Upload(workflow, name, client).send(archive)
 
     try:
@@ -216,21 +225,30 @@ class _Upload:
         done = await self._ask(
             "FinalizeArtifact", name=self._name, size=str(len(archive)), hash=digest
         )
-        return int(self._field(done, "artifact_id", "artifactId"))
+        return int(self._field(done, "artifact_id"))
 
     async def _create(self) -> str:
         reply = await self._ask("CreateArtifact", name=self._name, version=4)
         if reply.status == 409:
             listing = await self._ask("ListArtifacts", name_filter=self._name)
-            if self._workflow.attempt == 1 and self._document(listing).get("artifacts"):
+            existing = self._document(listing).get("artifacts")
+            if existing and self._workflow.attempt == 1:
                 raise GitHubError(
                     f"Another step of this run has already uploaded {self._name}. Give each "
                     "suite, and each job of a matrix, its own `name`."
                 )
-            # It is from an earlier attempt, or from a request of ours whose reply was lost.
-            await self._ask("DeleteArtifact", name=self._name)
+            # With none listed, the name is held by a request of ours whose reply was lost.
+            for artifact in existing or [self._ids]:
+                await self._delete(artifact)
             reply = await self._ask("CreateArtifact", name=self._name, version=4)
-        return str(self._field(reply, "signed_upload_url", "signedUploadUrl"))
+        return str(self._field(reply, "signed_upload_url"))
+
+    async def _delete(self, artifact: dict[str, Any]) -> None:
+        """Delete a listed artifact. The request must name the job that created it."""
+        owner = {key: _either_case(artifact, key) for key in self._ids}
+        reply = await self._ask("DeleteArtifact", name=self._name, **owner)
+        if reply.status != 404:  # A repeated request finds it gone already.
+            self._field(reply, "ok")
 
     async def _ask(self, method: str, **fields: Any) -> Reply:
         url = httpx.URL(self._workflow.results_url).join(_SERVICE + method)
@@ -240,9 +258,11 @@ class _Upload:
         )
 
     async def _put(self, url: httpx.URL, query: dict[str, str], content: bytes) -> None:
-        # Appended as text: writing the signed part again could change its encoding.
+        # The query is appended as text, since encoding the signature again could change it.
         target = f"{url}&{httpx.QueryParams(query)}"
-        reply = await self._client.send(httpx.Request("PUT", target, content=content))
+        headers = {"x-ms-blob-content-type": "application/zip"}
+        request = httpx.Request("PUT", target, headers=headers, content=content)
+        reply = await self._client.send(request)
         if reply.status >= 300:
             raise self._error(reply)
 
@@ -252,14 +272,18 @@ class _Upload:
             raise self._error(reply)
         return document
 
-    def _field(self, reply: Reply, *spellings: str) -> Any:
+    def _field(self, reply: Reply, name: str) -> Any:
         document = self._document(reply)
-        found = [document[name] for name in spellings if name in document]
-        if not (found and document.get("ok")):
+        if not document.get("ok") or (value := _either_case(document, name)) is None:
             raise self._error(reply)
-        return found[0]
+        return value
 
     def _error(self, reply: Reply) -> GitHubError:
         full = b"insufficient usage" in reply.body
         remedy = "The account's artifact storage is full." if full else "Re-run the job later."
         return GitHubError(f"Could not upload {self._name}: {reply.describe()}. {remedy}")
+
+
+def _either_case(document: dict[str, Any], name: str) -> Any:
+    """Read a field of a reply, which may be spelt in snake case or in camel case."""
+    return document.get(name, document.get(to_camel(name)))

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TypeVar
 
 from github import Auth, Github, GithubException
 
 from oloproof.github.workflow import Workflow
-from oloproof.http_client import Reply, worth_retrying
-from oloproof.model.errors import OloproofError
+from oloproof.http_client import USER_AGENT, Reply, ca_bundles, worth_retrying
+from oloproof.model.errors import ConfigError, OloproofError
 from oloproof.secrets import excerpt
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ _PATIENCE_S = 180
 
 
 class GitHubError(OloproofError):
-    pass
+    """A request to GitHub failed, or its answer cannot be used."""
 
 
 class DeniedError(GitHubError):
@@ -28,11 +29,11 @@ class DeniedError(GitHubError):
 
 
 class NotFoundError(GitHubError):
-    pass
+    """The thing does not exist, or has expired."""
 
 
 class GitHubClient:
-    def __init__(self, workflow: Workflow, token: str) -> None:
+    def __init__(self, workflow: Workflow, token: str, scratch: Path) -> None:
         self.workflow, self.token = workflow, token
         self._patience_s: float = _PATIENCE_S
         self.hurried = False
@@ -40,6 +41,8 @@ class GitHubClient:
         self.github = Github(
             auth=Auth.Token(token),
             base_url=workflow.api_url,
+            user_agent=USER_AGENT,
+            verify=_joined_ca_bundles(scratch),
             per_page=PAGE,
             lazy=True,
             retry=None,
@@ -49,11 +52,11 @@ class GitHubClient:
         self.repo = self.github.get_repo(workflow.repository)
 
     def hurry(self) -> None:
-        """The runner kills a cancelled step after about ten seconds."""
+        """Stop waiting on errors, because the runner kills a cancelled step in ten seconds."""
         self._patience_s, self.hurried = 1.5, True
 
     def call(self, doing: str, permission: str, request: Callable[[], T]) -> T:
-        """`request` must be safe to repeat. `doing` completes "could not …"."""
+        """Make a request, which must be safe to repeat. `doing` completes "could not …"."""
         pauses = iter(_PAUSES_S)
         while True:
             try:
@@ -74,6 +77,19 @@ class GitHubClient:
                 raise GitHubError(f"Could not {doing}: {problem}. Re-run the job later.")
             self._patience_s -= pause
             time.sleep(pause)
+
+
+def _joined_ca_bundles(scratch: Path) -> str:
+    """Write the public roots and the environment's own into one file, as PyGithub takes one."""
+    joined = scratch / "ca-bundle.pem"
+    try:
+        joined.write_bytes(b"\n".join(Path(bundle).read_bytes() for bundle in ca_bundles()))
+    except OSError as error:
+        raise ConfigError(
+            f"{error.filename}: cannot be read ({error.strerror}). Check SSL_CERT_FILE and "
+            "REQUESTS_CA_BUNDLE. The container sees only files in the workspace."
+        ) from None
+    return str(joined)
 
 
 def refusal(status: int, doing: str, permission: str, problem: str) -> GitHubError:
@@ -99,12 +115,12 @@ def rate_limit_wait(status: int, headers: Mapping[str, object], message: str) ->
 
 
 def retryable(reply: Reply) -> bool:
-    """For the transfers that PyGithub does not make."""
+    """Whether to repeat an upload or a download, which PyGithub does not make."""
     return worth_retrying(reply) or (reply.status == 403 and "retry-after" in reply.headers)
 
 
 def repository_fact(rest: GitHubClient, name: str) -> object:
-    """From the event, which has it unless it is a schedule."""
+    """Read a field of the repository from the event, or from GitHub if the event lacks it."""
     known = rest.workflow.get("repository") or {}
     if name in known:
         return known[name]

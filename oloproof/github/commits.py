@@ -1,18 +1,25 @@
 """Read commits, their files and deployments, and mark them with a status."""
 
+import re
 from base64 import b64decode
 from datetime import datetime
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from github.CommitStatus import CommitStatus
+from github.Deployment import Deployment
+from github.DeploymentStatus import DeploymentStatus
 from github.PaginatedList import PaginatedList
 
 from oloproof.github.client import PAGE, GitHubClient, NotFoundError
+from oloproof.github.workflow import Stamp
 
 MAX_COMMITS = 1000
 _MAX_LISTED_FILES = 300
+_MAX_LATER_DEPLOYMENTS = 30
 _READ = "contents: read"
+_RUN_LINK = re.compile(r"/actions/runs/(\d{1,20})(?:/attempts/(\d{1,9}))?$")
+_Dated = TypeVar("_Dated", Deployment, DeploymentStatus)
 
 
 class Ancestor(NamedTuple):
@@ -36,7 +43,7 @@ class CommitHistory:
         self.extend()
 
     def extend(self) -> bool:
-        """Whether there was more to fetch."""
+        """Fetch another page, and return whether there was one."""
         if self._exhausted:
             return False
         commits = self._rest.repo.get_commits(sha=self._tip)
@@ -91,15 +98,23 @@ def file_at(rest: GitHubClient, path: str, sha: str) -> bytes | None:
 
 
 StatusState = Literal["pending", "success", "failure", "error"]
-Conclusion = Literal["success", "neutral", "failure", "cancelled"]
+Conclusion = Literal["success", "neutral", "failure"]
+
+
+class Status(NamedTuple):
+    stamp: Stamp
+    """The attempt that the status links to. Its number is 0 if the link names only a run."""
+    state: str
+    description: str
 
 
 def set_status(
-    rest: GitHubClient, sha: str, context: str, state: StatusState, description: str
+    rest: GitHubClient, stamp: Stamp, context: str, state: StatusState, description: str
 ) -> None:
     # GitHub refuses more than 140 characters here, and any that takes four bytes.
     short = "".join(character for character in description if character <= "\uffff")[:140]
-    commit, url = rest.repo.get_commit(sha), rest.workflow.run_url()
+    commit = rest.repo.get_commit(stamp.sha)
+    url = f"{rest.workflow.run_url(stamp.run_id)}/attempts/{stamp.attempt}"
     rest.call(
         "set the commit status",
         "statuses: write",
@@ -107,21 +122,22 @@ def set_status(
     )
 
 
-def status_run(rest: GitHubClient, sha: str, context: str) -> int | None:
-    """The workflow run that set the status last."""
+def read_statuses(rest: GitHubClient, sha: str, context: str) -> list[Status]:
+    """Every status that a workflow run has given the commit under `context`, newest first."""
     # `Commit.get_statuses` uses a legacy path that GitHub no longer documents.
     url = f"{rest.repo.url}/commits/{sha}/statuses"
-    statuses = PaginatedList(CommitStatus, rest.github.requester, url, None)
-    newest_first = rest.call("read the statuses", "statuses: read", lambda: statuses.get_page(0))
-    links = (status.target_url or "" for status in newest_first if status.context == context)
-    run_id = next(links, "").rpartition("/actions/runs/")[2]
-    return int(run_id) if run_id.isdecimal() else None
+    listing = PaginatedList(CommitStatus, rest.github.requester, url, None)
+    return [
+        Status(Stamp(int(link[1]), int(link[2] or 0), sha), status.state, status.description or "")
+        for status in rest.call("read the statuses", "statuses: read", lambda: list(listing))
+        if status.context == context and (link := _RUN_LINK.search(status.target_url or ""))
+    ]
 
 
 def add_check(
     rest: GitHubClient, sha: str, name: str, conclusion: Conclusion, title: str, summary: str
 ) -> None:
-    """Created complete, so that none can be left running."""
+    """Create a check run that is complete at once, so that none can be left running."""
     output: dict[str, str | list[dict[str, str | int]]] = {"title": title[:255], "summary": summary}
     rest.call(
         "create the check run",
@@ -136,15 +152,39 @@ class Deployed(NamedTuple):
 
 
 def latest_deployment(rest: GitHubClient, sha: str, environment: str) -> Deployed:
+    """The state of the commit's newest deployment, and its URL if it is live."""
+
     def request() -> Deployed:
-        deployments = rest.repo.get_deployments(sha=sha, environment=environment).get_page(0)
-        if not deployments:
+        own = _newest_first(rest.repo.get_deployments(sha=sha, environment=environment))
+        if not own:
             return Deployed("absent")
-        newest = max(deployments, key=lambda deployment: (deployment.created_at, deployment.id))
-        statuses = newest.get_statuses().get_page(0)
-        if not statuses:
-            return Deployed("pending")
-        status = max(statuses, key=lambda status: (status.created_at, status.id))
-        return Deployed(status.state, status.environment_url or status.target_url or "")
+        state, url = _state_and_url(own[0])
+        if state == "inactive" and url and _still_live(rest, own[0], environment, url):
+            state = "success"
+        return Deployed(state, url)
 
     return rest.call("list deployments", "deployments: read", request)
+
+
+def _state_and_url(deployment: Deployment) -> Deployed:
+    """Only `environment_url` is read. `target_url` may be a log page, which must get no cases."""
+    statuses = _newest_first(deployment.get_statuses())
+    urls = (status.environment_url for status in statuses if status.state == "success")
+    return Deployed(statuses[0].state if statuses else "pending", next(urls, "") or "")
+
+
+def _still_live(rest: GitHubClient, own: Deployment, environment: str, url: str) -> bool:
+    """Whether an `inactive` deployment still answers at its URL.
+
+    GitHub marks a deployment so when any later one to its environment succeeds. A preview with
+    a URL of its own lives on, but a URL that a later deployment took now serves another commit.
+    """
+    recent = _newest_first(rest.repo.get_deployments(environment=environment))
+    later = [deployment for deployment in recent if deployment.id > own.id]
+    if own.transient_environment or not 0 < len(later) <= _MAX_LATER_DEPLOYMENTS:
+        return False
+    return all(_state_and_url(deployment).url != url for deployment in later)
+
+
+def _newest_first(listing: PaginatedList[_Dated]) -> list[_Dated]:
+    return sorted(listing.get_page(0), key=lambda item: (item.created_at, item.id), reverse=True)

@@ -1,44 +1,59 @@
 """Find pull requests, keep one comment on each, and tell who may write."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import NamedTuple
 from urllib.parse import quote
 
 from github.IssueComment import IssueComment
+from github.PaginatedList import PaginatedList
 from github.PullRequest import PullRequest
 
 from oloproof.github.client import GitHubClient, GitHubError, NotFoundError
+from oloproof.github.workflow import Stamp
 
 _READ = "pull-requests: read"
+_WRITE = "pull-requests: write"
+_ACTIONS_BOT = "github-actions[bot]"
 
 
 class Pull(NamedTuple):
     number: int
+    head_sha: str
+    head_branch: str
     base_branch: str
+    is_open: bool
+    merged_as: str | None
+    """The commit that its merge put on the base branch."""
+
+
+def _pull(pull: PullRequest) -> Pull:
+    head, merged_as = pull.head, pull.merge_commit_sha if pull.merged_at else None
+    return Pull(pull.number, head.sha, head.ref, pull.base.ref, pull.state == "open", merged_as)
 
 
 @cache
-def head_of(rest: GitHubClient, number: int) -> str:
-    return rest.call("read the pull request", _READ, lambda: rest.repo.get_pull(number).head.sha)
+def read_pull(rest: GitHubClient, number: int) -> Pull:
+    return rest.call("read the pull request", _READ, lambda: _pull(rest.repo.get_pull(number)))
 
 
-def pull_for_commit(rest: GitHubClient, sha: str) -> Pull | None:
-    """GitHub does not answer this for a fork's commits."""
-    pulls = rest.repo.get_commit(sha).get_pulls()
-    return _open_at(rest.call("find the pull request", _READ, lambda: pulls.get_page(0)), sha)
+def pulls_of_commit(rest: GitHubClient, sha: str) -> list[Pull]:
+    """The pull requests that hold a commit. GitHub knows none for a fork's unmerged commits."""
+    return _first_page(rest, rest.repo.get_commit(sha).get_pulls())
 
 
-def pull_for_branch(rest: GitHubClient, owner: str, branch: str, sha: str) -> Pull | None:
-    pulls = rest.repo.get_pulls(state="open", head=f"{owner}:{branch}")
-    return _open_at(rest.call("find the pull request", _READ, lambda: pulls.get_page(0)), sha)
+def pulls_from(rest: GitHubClient, owner: str, branch: str) -> list[Pull]:
+    return _first_page(rest, rest.repo.get_pulls(state="open", head=f"{owner}:{branch}"))
 
 
-def _open_at(pulls: Iterable[PullRequest], sha: str) -> Pull | None:
-    matching = (pull for pull in pulls if pull.state == "open" and pull.head.sha == sha)
-    return next((Pull(pull.number, pull.base.ref) for pull in matching), None)
+def is_base_branch(rest: GitHubClient, branch: str) -> bool:
+    return bool(_first_page(rest, rest.repo.get_pulls(state="all", base=branch)))
+
+
+def _first_page(rest: GitHubClient, pulls: PaginatedList[PullRequest]) -> list[Pull]:
+    return rest.call("list pull requests", _READ, lambda: list(map(_pull, pulls.get_page(0))))
 
 
 def can_write(rest: GitHubClient, login: str) -> bool:
@@ -53,42 +68,27 @@ def can_write(rest: GitHubClient, login: str) -> bool:
     return level in ("admin", "write")
 
 
-_WRITE = "pull-requests: write"
-_ACTIONS_BOT = "github-actions[bot]"
-
-
-class Stamp(NamedTuple):
-    """Which run wrote a comment."""
-
-    run_id: int
-    attempt: int
-    sha: str
-
-    def supersedes(self, other: "Stamp") -> bool:
-        # Someone who re-runs an older run of the same commit means to see its answer.
-        rerun = self.sha == other.sha and other.attempt > 1 and self.run_id != other.run_id
-        return self[:2] > other[:2] and not rerun
-
-
 def read_comments(rest: GitHubClient, number: int) -> list[tuple[str, str]]:
-    """Author and text, oldest first."""
+    """The author and text of each comment, oldest first."""
     issue = rest.repo.get_issue(number)
-    comments = rest.call("list comments", "pull-requests: read", lambda: list(issue.get_comments()))
+    comments = rest.call("list comments", _READ, lambda: list(issue.get_comments()))
     return [(comment.user.login, comment.body or "") for comment in comments if comment.user]
 
 
 class StickyComment:
+    """A suite's one comment on a pull request, which a hidden marker at its start identifies."""
+
     def __init__(self, rest: GitHubClient, number: int, key: str, stamp: Stamp) -> None:
         self._rest, self._issue, self._stamp = rest, rest.repo.get_issue(number), stamp
         self._opening = f"<!-- oloproof:{quote(key, safe='')} "
 
     def write(self, markdown: str, moved_on: Callable[[], bool]) -> bool:
-        """False if a newer run has spoken, or the pull request has `moved_on` to another commit."""
+        """Post or update it, unless a newer run wrote it or the pull request has `moved_on`."""
         body = f"{self._opening}{' '.join(map(str, self._stamp))} -->\n{markdown}"
         return self._rest.call("write the comment", _WRITE, lambda: self._write(body, moved_on))
 
     def _write(self, body: str, moved_on: Callable[[], bool]) -> bool:
-        """Safe to repeat: it looks before it posts, since a POST that failed may have landed."""
+        """Look before posting, so that a retry does not repeat a POST that landed after all."""
         ours = self._ours()
         if not ours:
             posted = self._issue.create_comment(body)
@@ -106,7 +106,7 @@ class StickyComment:
         return True
 
     def _ours(self, author: str | None = None) -> list[IssueComment]:
-        """Anyone can paste the marker, so the author must match too."""
+        """The comments with our marker and our authorship. Anyone can paste the marker."""
         comments = self._issue.get_comments()
         marked = [c for c in comments if c.user and (c.body or "").startswith(self._opening)]
         by_actions = [c for c in marked if c.user.login == _ACTIONS_BOT]
@@ -114,7 +114,7 @@ class StickyComment:
 
     @cached_property
     def _token_owner(self) -> str:
-        """For a personal or an app's token. REST will not tell an app its own name."""
+        """The login of a personal or an app's token. Only GraphQL tells an app its own name."""
         requester = self._rest.github.requester
         with suppress(GitHubError):
             _, found = self._rest.call(

@@ -6,11 +6,24 @@ import uuid
 from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from oloproof.model.errors import ConfigError
 from oloproof.model.values import lookup
 from oloproof.secrets import register, scrub_message
+
+
+class Stamp(NamedTuple):
+    """The attempt of a workflow run that gave a verdict, and the commit that it is about."""
+
+    run_id: int
+    attempt: int
+    sha: str
+
+    def supersedes(self, other: "Stamp") -> bool:
+        """Whether this is the newer. Re-running an older run of the same commit makes it new."""
+        rerun = self.sha == other.sha and other.attempt > 1 and self.run_id != other.run_id
+        return self[:2] > other[:2] and not rerun
 
 
 @dataclass(frozen=True)
@@ -33,7 +46,8 @@ class Workflow:
 
     @classmethod
     def take_from(cls, env: MutableMapping[str, str]) -> Self:
-        """The runner's tokens are removed from `env`, so that user code does not inherit them."""
+        """Read the run from `env`, and remove the runner's token so user code cannot inherit it."""
+        env.pop("ACTIONS_ID_TOKEN_REQUEST_TOKEN", None)  # The same token, under another name.
         token = env.pop("ACTIONS_RUNTIME_TOKEN", "")
         register(token)
         try:

@@ -130,7 +130,8 @@ CHATTY = """
 def test_egress_governs_all_that_leaves(repo, project, private, on_main, on_pull, expected):
     repo.state.private = private
     project.write("app.py", CHATTY)
-    project.suite(rules=[NONE_BREAK], system={"callable": "app:answer"}, egress=on_main)
+    rule = NONE_BREAK | {"max_missing_fraction": 0.1}
+    project.suite(rules=[rule], system={"callable": "app:answer"}, egress=on_main)
     project.cases([c | {"input": c["input"] | {"text": "INPUT"}} for c in numbered_cases(10)])
     env = {"SERVICE_TOKEN": "hunter2hunter2"}
     pushed = repo.push(env=env)
@@ -165,3 +166,18 @@ def test_a_public_repository_shows_neither_slice_values_nor_an_import_errors_tex
     steps.append(repo.pull_request())
     assert "ValueError at app.py:1" in repo.comment
     assert "PRIVATE" not in everything_that_left(repo, *steps)
+
+
+@pytest.mark.parametrize(
+    ("private", "egress", "shown"), [(True, None, True), (False, None, False), (True, [], False)]
+)
+def test_a_mistyped_scope_lists_the_real_values_only_where_they_may_leave(
+    repo, project, good, private, egress, shown
+):
+    repo.state.private = private
+    repo.commit()
+    project.suite(good.url, rules=[NONE_BREAK | {"scope": "slice/customer=typo"}], egress=egress)
+    project.cases(numbered_cases(10, metadata={"customer": "PRIVATE"}))
+    step = repo.pull_request()
+    assert (step.code, "release.yaml" in repo.comment) == (2, True)
+    assert ("PRIVATE" in everything_that_left(repo, step)) == shown

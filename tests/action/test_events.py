@@ -8,6 +8,7 @@ from oloproof.github.artifacts import pack
 from tests.fakes.github.server import READ, WRITE
 from tests.support.action import unpack
 from tests.support.markup import HOSTILE, outside_code
+from tests.support.processes import ROOT
 from tests.support.project import NO_FAILURES, NONE_BREAK, answering, numbered_cases
 
 
@@ -51,7 +52,7 @@ def test_deployments_record_on_main_and_gate_elsewhere(repo, suite, good, broken
     assert repo.run(deployed(repo, "main", good.url)).outputs["baseline-sha"] == main
     head = repo.commit("not-yet-proposed")
     assert repo.run(deployed(repo, "not-yet-proposed", broken.url)).code == 1
-    assert (repo.state.statuses[-1]["sha"], len(repo.artifacts("baseline"))) == (head, 1)
+    assert repo.state.statuses[-1]["sha"] == head
     repo.propose()
     repo.commit()
     step = repo.run(deployed(repo, "change-1", broken.url))
@@ -71,23 +72,66 @@ def test_a_deployment_that_is_not_the_candidate_never_passes(
     assert (step.code, [status["state"] for status in repo.state.statuses]) == (2, statuses)
 
 
+@pytest.mark.parametrize("how", ["pushed", "merged", "pushed with its own pull request open"])
+def test_a_deployment_of_another_base_branch_is_its_baseline(repo, suite, good, broken, how):
+    repo.commit()
+    assert repo.run(deployed(repo, "main", broken.url)).code == 0
+    branches = repo.state.branches
+    repo.commit("release")
+    if how != "pushed":
+        repo.propose(2, "release")
+    if how == "merged":
+        branches["release"] = repo.state.merge(branches["release"], branches["change-2"])
+        repo.state.pulls[2]["merged_as"] = branches["release"]
+    elif how != "pushed":
+        repo.state.pulls[3] = {"head": "release", "base": "main", "owner": "acme"}
+    assert repo.run(deployed(repo, "release", good.url)).code == 0
+    repo.propose(1, "release")
+    step = repo.run(deployed(repo, "change-1", broken.url))
+    assert (step.code, step.outputs["baseline-sha"]) == (1, branches["release"])
+
+
 def test_the_preview_url_is_found_among_the_deployments(repo, baseline, broken):
     event, state = repo.propose(), repo.state
     assert repo.run(event, deployment_environment="Preview", wait_timeout=0).code == 2
-    statuses = [{"id": 1, "state": "in_progress", "created_at": state.now()}]
-    about = {"sha": event.run["head_sha"], "environment": "Preview", "statuses": statuses}
-    state.deployments.append({"id": 7, "created_at": state.now(), **about})
+    deployment = state.add_deployment(event.run["head_sha"], "in_progress")
 
     def finish_once_asked(request, proceed):
         reply = proceed()
-        if request.path.endswith("/7/statuses"):
+        if request.path.endswith(f"/{deployment['id']}/statuses"):
             done = {"state": "success", "environment_url": broken.url, "created_at": state.now()}
-            statuses.append({"id": 2, **done})
+            deployment["statuses"].append({"id": state.number(), **done})
         return reply
 
     repo.github.fault = finish_once_asked
     step = repo.rerun(event, deployment_environment="Preview", wait_timeout=30)
     assert (step.code, step.result["system_version"]) == (1, event.run["head_sha"])
+
+
+def test_a_deployments_log_page_is_sent_no_case(repo, baseline, serve):
+    log_page, event = serve(answering()), repo.propose()
+    status = {"state": "success", "environment_url": "", "target_url": log_page.url}
+    repo.state.add_deployment(event.run["head_sha"], status)
+    assert repo.run(event, deployment_environment="Preview").code == 2
+    event = deployed(repo, "change-1", "")
+    event.payload["deployment_status"] = status
+    assert (repo.run(event).code, log_page.requests) == (2, [])
+    assert "no `environment_url`" in repo.comment
+
+
+@pytest.mark.parametrize(
+    ("later_one_is", "transient", "code"),
+    [("elsewhere", False, 1), ("elsewhere", True, 2), ("here", False, 2), ("absent", False, 2)],
+)
+def test_an_inactive_preview_is_tested_only_while_its_url_is_its_own(
+    repo, baseline, good, broken, later_one_is, transient, code
+):
+    event, live = repo.propose(), {"state": "success", "environment_url": broken.url}
+    repo.state.add_deployment(event.run["head_sha"], live, "inactive")["transient"] = transient
+    if later_one_is != "absent":
+        url = broken.url if later_one_is == "here" else good.url
+        repo.state.add_deployment(repo.commit("other"), live | {"environment_url": url})
+    assert repo.run(event, deployment_environment="Preview").code == code
 
 
 @pytest.mark.parametrize(("name", "ref"), [("push", "refs/tags/main"), ("pull_request_target", "")])
@@ -120,6 +164,24 @@ def test_a_second_workflow_comments_for_a_fork_without_running_anything(
     assert "`candidate-url` is empty" in repo.comment
     assert repo.run(finished).code == 2
     assert "`candidate-url` is empty" in repo.comment
+
+
+def test_a_forks_cancelled_run_is_not_reported_as_a_block(repo, baseline):
+    finished = from_fork(repo)
+    repo.state.artifacts.pop()
+    finished.payload["workflow_run"]["conclusion"] = "cancelled"
+    repo.run(finished)
+    assert "The run was cancelled" in repo.comment
+    assert "blocked" not in repo.comment
+
+
+def test_the_artifact_of_version_1_is_still_relayed(repo, baseline):
+    finished = from_fork(repo)
+    stored = (ROOT / "tests/fixtures/v1/pull-request.zip").read_bytes()
+    repo.artifacts("run")[0].update(data=stored, digest=None)
+    step = repo.run(finished)
+    assert step.result["run_id"] == json.loads(unpack({"data": stored})["run.json"])["run"]["id"]
+    assert "against `main` at `356a192`" in repo.comment
 
 
 def test_a_forks_artifact_cannot_put_markup_in_the_comment(repo, baseline, broken):

@@ -5,9 +5,11 @@ import os
 import signal
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
+from tests.support.processes import Process
 from tests.support.service import DROP, Reply
 
 
@@ -56,6 +58,7 @@ def check_it_recovers(repo, fault_at, broken):
         assert len(repo.artifacts("run")) == number
 
 
+@pytest.mark.slow
 def test_a_passing_fault_changes_nothing(repo, baseline, broken):
     faults = list(FAULTS.values())
     check_it_recovers(repo, lambda position: faults[position % len(faults)], broken)
@@ -70,6 +73,8 @@ def test_each_passing_fault_at_each_call_changes_nothing(repo, baseline, broken,
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", [*FAULTS.values(), spent_for_an_hour], ids=[*FAULTS, "an hour"])
 def test_a_lasting_fault_never_allows_repeats_or_hangs(repo, baseline, broken, fault):
+    script = Path(__file__).with_name("impatient.py")
+    repo.launch = lambda workspace, env: Process([], workspace, env, script)
     for number, step in with_fault_at_each_call(
         repo, lambda _: fault, True, candidate_url=broken.url
     ):
@@ -86,6 +91,31 @@ def test_a_status_that_cannot_be_set_is_not_a_pass(repo, baseline):
     repo.github.fault = fault
     step = repo.pull_request()
     assert (step.code, step.outputs["gate"]) == (5, "BLOCK")
+
+
+@pytest.mark.slow
+def test_an_upload_outlasts_an_outage_of_several_seconds(repo, suite):
+    began = []
+
+    def fault(request, proceed):
+        if "twirp" in request.path:
+            began.append(time.monotonic())
+            if began[-1] < began[0] + 5:
+                return Reply(status=503)
+        return proceed()
+
+    repo.github.fault = fault
+    assert (repo.push().code, len(repo.artifacts("baseline"))) == (0, 1)
+
+
+def test_an_earlier_attempts_artifact_that_cannot_be_deleted_is_reported(repo, suite):
+    repo.commit()
+    push = repo.branch_event("push")
+    assert repo.run(push).code == 0
+    refusal = Reply.of({"msg": "not yours to delete"}, 403)
+    repo.github.fault = lambda request, proceed: refusal if "Delete" in request.path else proceed()
+    step = repo.rerun(push)
+    assert (step.code, "not yours to delete" in step.summary) == (5, True)
 
 
 def test_a_baseline_that_cannot_be_uploaded_fails_the_push(repo, suite):

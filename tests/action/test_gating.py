@@ -3,13 +3,16 @@
 import os
 import random
 import shlex
+import ssl
 
 import pytest
+import trustme
 
 from tests.action.journey import push_then_regress_then_fix
 from tests.fakes.github import openapi
+from tests.fakes.github.artifact_service import runtime_token
 from tests.fakes.github.server import READ, TOKEN
-from tests.support.action import DECLARED_INPUTS, unpack
+from tests.support.action import DECLARED_INPUTS, Repository, unpack
 from tests.support.project import NO_FAILURES, NONE_BREAK, answering
 from tests.support.service import Reply
 
@@ -178,6 +181,34 @@ def test_two_suites_of_one_name_are_told_to_part(repo, suite):
     assert len(repo.artifacts()) == 1
 
 
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+def test_either_ca_variable_adds_to_the_roots_for_all_of_github(project, suite, tmp_path, variable):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ours.pem")
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    env = dict.fromkeys(["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"], str(tmp_path / "other.pem"))
+    env[variable] = str(tmp_path / "ours.pem")
+    repo = Repository(project, tls)
+    try:
+        assert (repo.push(env=env).code, repo.pull_request(env=env).code) == (0, 0)
+        assert repo.status == "success"
+        absent = repo.pull_request(env={variable: "absent.pem"})
+        assert (absent.code, "absent.pem: cannot be read" in absent.out) == (2, True)
+    finally:
+        repo.github.stop()
+
+
+def test_the_native_action_leaves_its_uploads_to_later_steps(repo, suite):
+    native = {"OLOPROOF_UPLOAD": "step", "ACTIONS_RUNTIME_TOKEN": ""}
+    pushed = repo.push(env=native)
+    assert (pushed.outputs["evidence-name"], repo.artifacts()) == ("oloproof-baseline-demo", [])
+    assert (pushed.workspace / pushed.outputs["evidence-files"]).name == "run.json"
+    gated = repo.pull_request(env=native)
+    assert "evidence-name" not in gated.outputs
+    assert all((gated.workspace / p).is_file() for p in gated.outputs["run-files"].splitlines())
+
+
 def test_localhost_in_the_container_says_what_to_change(repo, baseline, closed_url):
     inside = {"OLOPROOF_IN_CONTAINER": "1"}
     step = repo.pull_request(env=inside, candidate_url=closed_url, wait_timeout=0)
@@ -199,10 +230,11 @@ WRITES_FILES = """
 def test_user_code_does_not_inherit_the_tokens(repo, project):
     project.write("app.py", WRITES_FILES)
     project.suite(count=1, system={"callable": "app:answer"})
-    seen = (repo.push().workspace / "made/deep/environment").read_text()
+    step = repo.push()
+    seen = (step.workspace / "made/deep/environment").read_text()
     assert "GITHUB_SHA" in seen
     assert TOKEN not in seen
-    assert "ACTIONS_RUNTIME_TOKEN" not in seen
+    assert runtime_token(step.run["id"], *repo.state.jobs[step.run["id"]]) not in seen
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can leave root's files")

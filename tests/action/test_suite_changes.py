@@ -1,9 +1,21 @@
 """A pull request that changes the measure itself."""
 
+import json
+
 import pytest
 
+from oloproof.github.artifacts import pack
+from tests.support.action import unpack
 from tests.support.media import image_bytes
-from tests.support.project import ANSWER_IS_RIGHT, NO_FAILURES, NONE_BREAK, numbered_cases
+from tests.support.project import (
+    ANSWER_IS_RIGHT,
+    NO_FAILURES,
+    NONE_BREAK,
+    answering,
+    numbered_cases,
+)
+
+NO_WORSE = {"id": "no-worse", "metric": "correct", "kind": "non_inferiority", "margin": 0.05}
 
 
 def changes(step):
@@ -206,3 +218,107 @@ def test_moving_and_renaming_the_suite_is_not_installing_it(repo, project, basel
         project.write(f"evals/{name}", project.read(name).replace("demo", "other"))
         (project.root / name).unlink()
     assert repo.pull_request(config="evals/oloproof.yaml", candidate_url=broken.url).code == 4
+
+
+@pytest.mark.parametrize("old_config_is", ["deleted", "emptied", "no longer in the workflow"])
+def test_renaming_both_config_and_project_is_not_installing(
+    repo, project, good, broken, old_config_is
+):
+    def gate(config):
+        step = {"uses": "acme/oloproof@v1", "with": {"config": config}}
+        project.write(".github/workflows/evals.yml", {"jobs": {"evals": {"steps": [step]}}})
+
+    project.suite(good.url, rules=[NONE_BREAK])
+    old = (project.root / "oloproof.yaml").rename(project.root / "old.yaml")
+    gate("old.yaml")
+    repo.push(config="old.yaml")
+    project.write("new.yaml", project.read("old.yaml").replace("demo", "other"))
+    if old_config_is == "deleted":
+        old.unlink()
+    elif old_config_is == "emptied":
+        old.write_text("# Moved.\n")
+    else:
+        gate("new.yaml")
+    assert repo.pull_request(config="new.yaml", candidate_url=broken.url).code == 4
+
+
+def test_a_second_suite_beside_the_first_is_an_installation(repo, project, baseline):
+    project.write("new.yaml", project.read("oloproof.yaml").replace("demo", "other"))
+    assert repo.pull_request(config="new.yaml").code == 0
+
+
+@pytest.mark.parametrize("main_changed", ["its labels", "the wording of cases without ids"])
+def test_cases_that_main_changed_after_the_baseline_are_missing_from_it(
+    repo, project, serve, main_changed
+):
+    def write(label, wording):
+        def row(n):
+            text = wording if n >= 5 else "old"
+            return {"input": {"n": n, "text": text}, "expected": {"answer": label}}
+
+        project.cases(map(row, range(100)))
+
+    service = serve(lambda request: {"answer": "old"})
+    project.suite(service.url, rules=[NONE_BREAK, NO_WORSE])
+    write("old", "old")
+    repo.push()
+    label, wording = ("new", "old") if main_changed == "its labels" else ("old", "new")
+    write(label, wording)
+    repo.commit()
+    service.answer = lambda request: {"answer": label if request.json["n"] < 30 else "wrong"}
+    event = repo.propose()
+    step = repo.run(event)
+    assert (step.code, set(step.reasons.values())) == (3, {"baseline_outdated"})
+    assert "Record a baseline: run this workflow on `main`" in repo.comment
+
+    mains = serve(lambda request: {"answer": label})
+    assert repo.run(repo.branch_event("workflow_dispatch"), candidate_url=mains.url).code == 0
+    assert repo.rerun(event).code == 1
+    assert repo.pull_request(candidate_url=mains.url).code == 0
+
+
+def test_a_live_baseline_is_called_as_the_base_branch_calls_it(repo, project, good, serve):
+    project.suite(good.url, rules=[NONE_BREAK], http={"body": {"n": "{{input.n}}"}})
+    repo.commit()
+    mains = serve(lambda request: {"answer": request.json.get("n")})
+    project.config(good.url, http={"body": {"number": "{{input.n}}"}})
+    candidate = serve(lambda request: {"answer": -1})
+    step = repo.pull_request(candidate_url=candidate.url, baseline_url=mains.url)
+    assert (step.code, step.result["baseline_metrics"]["correct"]["estimate"]) == (1, 1)
+
+
+def test_a_live_baseline_at_the_candidates_own_url_is_refused(repo, project, good):
+    project.suite("${SERVICE_URL}", rules=[NONE_BREAK])
+    repo.commit()
+    project.config("${SERVICE_URL}", http={"timeout_s": 5})
+    env, event = {"SERVICE_URL": good.url}, repo.propose()
+    assert repo.run(event, env, baseline_url=good.url).code == 2
+    assert repo.run(event, env, shard="1/1", baseline_url=good.url).code == 2
+    assert repo.run(event, env, shard="1/1").code == 0
+    assert repo.run(event, env, shard="merge", baseline_url=good.url).code == 2
+
+
+@pytest.mark.parametrize("baseline_records_it", [True, False])
+def test_edits_to_the_system_are_listed(repo, project, good, baseline_records_it):
+    project.suite(good.url, rules=[NONE_BREAK], http={"timeout_s": 5})
+    repo.push()
+    if not baseline_records_it:
+        document = json.loads(unpack(repo.artifacts()[0])["run.json"])
+        del document["run"]["system_settings"]
+        stored = pack({"run.json": json.dumps(document).encode()})
+        repo.artifacts()[0].update(data=stored, digest=None)
+    assert changes(repo.pull_request()) == []
+    project.config(good.url, http={"timeout_s": 50})
+    step = repo.pull_request()
+    assert (step.code, "timeout_s" in repo.comment) == (4, True)
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_added_easy_cases_do_not_rescue_a_floor(repo, project, good, serve, live):
+    project.suite(good.url, 100, [{"id": "floor", "metric": "correct", "min": 0.8}])
+    repo.commit() if live else repo.push()
+    copies = [numbered_cases(100)[99] | {"id": f"copy{n}"} for n in range(250)]
+    project.cases([*numbered_cases(400), *copies])
+    inputs = {"baseline_url": good.url} if live else {}
+    halved = serve(answering(wrong=range(50)))
+    assert repo.pull_request(candidate_url=halved.url, **inputs).code == 1

@@ -97,6 +97,7 @@ def test_a_baseline_of_several_blocks_round_trips_through_acts_artifact_server(
     assert [case["attempts"][0]["execution"]["output"]["answer"] for case in cases] == noise
 
 
+UPLOAD_ACTION = "actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f"
 UPLOAD_STAND_IN = """
     name: upload
     description: Copies the files to a folder.
@@ -124,7 +125,7 @@ def test_the_native_action_records_and_then_blocks_a_server_on_localhost(
     uploads = tmp_path / "uploads"
     options = (
         "--local-repository",
-        f"actions/upload-artifact@v4={upload}",
+        f"{UPLOAD_ACTION}={upload}",
         "--env",
         f"UPLOADS={uploads}",
     )

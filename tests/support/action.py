@@ -54,8 +54,8 @@ def unpack(artifact):
 
 
 class Repository:
-    def __init__(self, project):
-        self.project, self.github = project, FakeGitHub()
+    def __init__(self, project, tls=None):
+        self.project, self.github = project, FakeGitHub(tls)
         self.state = self.github.state
         self.launch = lambda workspace, env: Process([], workspace, env, ROOT / "entrypoint.py")
 
@@ -86,6 +86,13 @@ class Repository:
         self.commit(f"change-{number}", base)
         return self.pull_event(number)
 
+    def merge(self, number=1, env=None, **inputs):
+        """Merge the pull request, and run the push that follows."""
+        pull, branches = self.state.pulls[number], self.state.branches
+        merged = self.state.merge(branches[pull["base"]], branches[pull["head"]])
+        pull["merged_as"] = branches[pull["base"]] = merged
+        return self.run(self.branch_event("push", pull["base"]), env, **inputs)
+
     def branch_event(self, name, branch="main", **payload):
         sha = self.state.branches[branch]
         return self.event(name, sha, f"refs/heads/{branch}", sha, branch, payload)
@@ -107,7 +114,7 @@ class Repository:
     def event(self, name, sha, ref, head_sha, head_branch, payload):
         about = {"id": ID, "private": self.state.private, "default_branch": "main"}
         known = {} if name == "schedule" else {"repository": about}
-        run = self.state.add_run(name, head_sha, head_branch, run_attempt=1)
+        run = self.state.add_run(name, head_sha, head_branch)
         return Event(name, sha, ref, known | payload, run, sha)
 
     def rerun(self, event, **inputs):
@@ -166,11 +173,13 @@ class Repository:
         assert set(given) <= set(DECLARED_INPUTS)
         defaults = {name: about.get("default", "") for name, about in DECLARED_INPUTS.items()}
         values = defaults | {"github-token": TOKEN, "wait-timeout": "1"} | given
+        token = runtime_token(event.run["id"], self.state.add_job(event.run))
         return {f"INPUT_{name.upper()}": value for name, value in values.items()} | {
             "CI": "true",
             "GITHUB_ACTIONS": "true",
             "ACTIONS_RESULTS_URL": f"{self.github.url}/",
-            "ACTIONS_RUNTIME_TOKEN": runtime_token(event.run["id"]),
+            "ACTIONS_RUNTIME_TOKEN": token,
+            "ACTIONS_ID_TOKEN_REQUEST_TOKEN": token,
             "GITHUB_API_URL": self.github.url,
             "GITHUB_SERVER_URL": "https://github.example",
             "GITHUB_REPOSITORY": NAME,

@@ -96,10 +96,21 @@ runs:
         INPUT_SHARD: ${{ inputs.shard }}
         INPUT_REQUIREMENTS: ${{ inputs.requirements }}
         INPUT_GITHUB-TOKEN: ${{ inputs.github-token }}
-    - if: ${{ !cancelled() && steps.gate.outputs.artifact-name }}
-      uses: actions/upload-artifact@v4
+    # A baseline or a shard. Later jobs need it, so a failed upload fails this one.
+    - if: ${{ !cancelled() && steps.gate.outputs.evidence-name }}
+      continue-on-error: ${{ inputs.advisory == 'true' }}
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
       with:
-        name: ${{ steps.gate.outputs.artifact-name }}
-        path: ${{ steps.gate.outputs.artifact-files }}
+        name: ${{ steps.gate.outputs.evidence-name }}
+        path: ${{ steps.gate.outputs.evidence-files }}
+        overwrite: ${{ github.run_attempt != '1' }}
+        if-no-files-found: error
+    # A pull request's own run and report. The decision stands without them.
+    - if: ${{ !cancelled() && steps.gate.outputs.run-name }}
+      continue-on-error: true
+      uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+      with:
+        name: ${{ steps.gate.outputs.run-name }}
+        path: ${{ steps.gate.outputs.run-files }}
         overwrite: ${{ github.run_attempt != '1' }}
         if-no-files-found: error

@@ -37,9 +37,8 @@ class Call:
         return items[size * (number - 1) : size * number]
 
     def commit(self, reference):
-        return found(
-            self.state.branches.get(reference) or (reference in self.state.commits and reference)
-        )
+        named = (sha for sha in self.state.commits if sha.startswith(reference))
+        return found(self.state.branches.get(reference) or next(named, None))
 
     def comment(self, comment):
         user = {"login": comment["login"], "type": "Bot" if "[bot]" in comment["login"] else "User"}
@@ -73,7 +72,15 @@ def _run(run):
 def _pull(call, number):
     pull = found(call.state.pulls.get(number))
     head = {"sha": call.state.branches[pull["head"]], "ref": pull["head"]}
-    return {"number": number, "state": "open", "head": head, "base": {"ref": pull["base"]}}
+    merged = pull.get("merged_as")
+    return {
+        "number": number,
+        "state": "closed" if merged else "open",
+        "head": head,
+        "base": {"ref": pull["base"]},
+        "merge_commit_sha": merged,
+        "merged_at": call.state.commits[merged].date if merged else None,
+    }
 
 
 @route("GET", "", None)
@@ -162,16 +169,24 @@ def get_pull(call, pull_number):
 
 @route("GET", "/pulls", "pull-requests: read")
 def list_pulls(call):
-    wanted = call.request.query["head"]
-    return [
-        _pull(call, n) for n, p in call.state.pulls.items() if f"{p['owner']}:{p['head']}" == wanted
+    query = call.request.query
+    pulls = [
+        _pull(call, number)
+        for number, pull in call.state.pulls.items()
+        if query.get("head") in (None, f"{pull['owner']}:{pull['head']}")
+        and query.get("base") in (None, pull["base"])
     ]
+    return call.page([p for p in pulls if query.get("state", "open") in ("all", p["state"])])
 
 
 @route("GET", "/commits/{commit_sha}/pulls", "pull-requests: read")
 def list_pulls_of_commit(call, commit_sha):
-    own = {n: p for n, p in call.state.pulls.items() if p["owner"] == "acme"}
-    return [_pull(call, n) for n, p in own.items() if call.state.branches[p["head"]] == commit_sha]
+    def holds_it(pull):
+        """GitHub does not know a fork's commits until they are merged."""
+        at_head = pull["owner"] == "acme" and call.state.branches[pull["head"]] == commit_sha
+        return at_head or pull.get("merged_as") == commit_sha
+
+    return [_pull(call, number) for number, pull in call.state.pulls.items() if holds_it(pull)]
 
 
 @route("GET", "/issues/{issue_number}/comments", "pull-requests: read")
@@ -217,8 +232,9 @@ def create_status(call, sha):
 
 @route("GET", "/commits/{ref}/statuses", "statuses: read")
 def list_statuses(call, ref):
-    found = [status for status in call.state.statuses[::-1] if status["sha"] == ref]
-    return [{key: value for key, value in s.items() if key != "sha"} for s in call.page(found)]
+    sha = call.commit(ref)
+    newest_first = [status for status in call.state.statuses[::-1] if status["sha"] == sha]
+    return [{k: v for k, v in status.items() if k != "sha"} for status in call.page(newest_first)]
 
 
 @route("POST", "/check-runs", "checks: write", 201)
@@ -232,15 +248,16 @@ def create_check(call):
 @route("GET", "/deployments", "deployments: read")
 def list_deployments(call):
     query = call.request.query
-    return [
+    deployments = [
         {"id": d["id"], "created_at": d["created_at"], "url": f"{call.base}/deployments/{d['id']}"}
+        | {"sha": d["sha"], "transient_environment": d.get("transient", False)}
         for d in call.state.deployments[::-1]
-        if (d["sha"], d["environment"]) == (query["sha"], query["environment"])
+        if (d["sha"], d["environment"]) == (query.get("sha", d["sha"]), query["environment"])
     ]
+    return call.page(deployments)
 
 
 @route("GET", "/deployments/{deployment_id}/statuses", "deployments: read")
 def list_deployment_statuses(call, deployment_id):
-    return next(d["statuses"] for d in call.state.deployments if d["id"] == int(deployment_id))[
-        ::-1
-    ]
+    (deployment,) = found([d for d in call.state.deployments if d["id"] == int(deployment_id)])
+    return deployment["statuses"][::-1]

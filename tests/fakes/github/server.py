@@ -21,15 +21,15 @@ WRITE = {"pull-requests: write", "checks: write", "statuses: write"}
 
 
 class FakeGitHub:
-    def __init__(self):
+    def __init__(self, tls=None):
         self.state, self.permissions, self.login = State(), READ | WRITE, BOT
         self.fault = lambda request, proceed: proceed()
         """Replace it to answer in GitHub's place, before or after `proceed()` takes effect."""
         self.complaints, self.checked_replies = [], 0
         self._lock = threading.RLock()
         self._artifacts = ArtifactService(self.state)
-        self.api = Service(self._guarded(self._api))
-        self.storage = Service(self._guarded(self._artifacts.storage))
+        self.api = Service(self._guarded(self._api), tls)
+        self.storage = Service(self._guarded(self._artifacts.storage), tls)
         self.url, self._artifacts.storage_url = self.api.url, self.storage.url
 
     @property

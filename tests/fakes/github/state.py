@@ -24,6 +24,7 @@ class State:
     branches: dict = field(default_factory=dict)
     pulls: dict = field(default_factory=dict)
     runs: dict = field(default_factory=dict)
+    jobs: dict = field(default_factory=dict)
     artifacts: list = field(default_factory=list)
     comments: list = field(default_factory=list)
     statuses: list = field(default_factory=list)
@@ -69,8 +70,21 @@ class State:
     def add_run(self, event, sha, branch, **fields):
         run = {"id": 1000 + self.number(), "event": event, "head_sha": sha, "head_branch": branch}
         run |= {"status": "completed", "path": ".github/workflows/evals.yml", "fork": False}
+        run["run_attempt"] = 1
         self.runs[run["id"]] = run | fields
         return self.runs[run["id"]]
+
+    def add_job(self, run):
+        self.jobs.setdefault(run["id"], []).append(f"job-{self.number()}")
+        return self.jobs[run["id"]][-1]
+
+    def add_deployment(self, sha, *statuses, environment="Preview"):
+        """Each status is a state, or a mapping of its fields."""
+        fields = [{"state": status} if isinstance(status, str) else status for status in statuses]
+        deployment = {"id": self.number(), "created_at": self.now(), "sha": sha}
+        listed = [{"id": self.number(), "created_at": self.now()} | status for status in fields]
+        self.deployments.append(deployment | {"environment": environment, "statuses": listed})
+        return self.deployments[-1]
 
     def add_artifact(self, run, name, data, **fields):
         artifact = {
@@ -89,7 +103,7 @@ class State:
                 "head_sha": run["head_sha"],
             },
             "data": data,
-            "attempt": run.get("run_attempt", 1),
+            "attempt": run["run_attempt"],
         }
         self.artifacts.append(artifact | fields)
         return self.artifacts[-1]
