@@ -1,6 +1,7 @@
 """Find what a change is measured against: the base commit, its suite and its baseline."""
 
 import errno
+import glob
 import io
 import os
 import re
@@ -16,7 +17,7 @@ from msgspec import structs
 from oloproof.action.baseline import Baseline, BaselineSearch
 from oloproof.action.event import Gating, comes_from_deployment
 from oloproof.action.job import Job
-from oloproof.files import ProjectFiles, open_on_disk
+from oloproof.files import ProjectFiles, matching_on_disk, open_on_disk
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.github.commits import CommitHistory, compare, file_at
 from oloproof.model.errors import ConfigError
@@ -42,7 +43,7 @@ class BaseSuite:
     ) -> None:
         self._job, self._suite, self._base, self._checkout = job, suite, base, checkout
         self._baseline = baseline
-        self._files = ProjectFiles(suite.files.root, self._open)
+        self._files = ProjectFiles(suite.files.root, self._open, self._list)
         self._read: set[str] = set()
 
     @cached_property
@@ -110,6 +111,18 @@ class BaseSuite:
         ends = () if sha == self._base else ((sha, self._base), (self._base, sha))
         edits = (compare(self._job.rest, *pair).files for pair in ends)
         return any(files is None or not files.isdisjoint(self._read) for files in edits)
+
+    def _list(self, pattern: Path) -> list[Path]:
+        """The base's files that match a glob, with those that the change deletes."""
+        from pathspec import GitIgnoreSpec
+
+        if (touched := self._touched()) is None:
+            raise ConfigError("The change is too large to tell which files it deletes.")
+        workspace = self._job.rest.workflow.workspace
+        relative = Path(os.path.relpath(pattern, glob.escape(str(workspace)))).as_posix()
+        deleted = GitIgnoreSpec.from_lines([f"/{relative}"]).match_files(touched)
+        found = {*matching_on_disk(pattern), *(workspace / name for name in deleted)}
+        return [path for path in found if self._files.exists(path)]
 
     def _open(self, path: Path) -> BinaryIO:
         workspace = self._job.rest.workflow.workspace

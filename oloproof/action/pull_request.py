@@ -59,13 +59,17 @@ def gate(job: Job, gating: Gating, suite: Suite) -> Outcome:
         gate=GateOptions(not base.installs, review_changes=job.inputs.suite_changes == "review"),
         observer=JobLog(base.egress),
     )
-    candidate = None if shard == "merge" else aim(job, suite, gating.sha, base.built_from)
-    if candidate and isinstance(shard, Shard):
+    if merged := merge_shards(job, suite) if shard == "merge" else None:
+        called = merged.system.target if suite.config.system.http else None
+        candidate = suite.aimed_at(called, merged.system.version)
+    else:
+        candidate = aim(job, suite, gating.sha, base.built_from)
+    if isinstance(shard, Shard):
         piece = run_suite(candidate, dataclasses.replace(options, shard=shard))
         return store_shard(job, piece, base.egress)
     if live := _live_baseline(job, suite, candidate, base, options):
         options, stored = dataclasses.replace(options, baseline=live), None
-    run = run_suite(candidate, options) if candidate else merge_shards(job, suite)
+    run = merged or run_suite(candidate, options)
     result = compare_runs(
         run,
         options.baseline,
@@ -94,7 +98,7 @@ def gate(job: Job, gating: Gating, suite: Suite) -> Outcome:
 
 
 def _live_baseline(
-    job: Job, suite: Suite, candidate: Suite | None, base: ComparisonBase, options: RunOptions
+    job: Job, suite: Suite, candidate: Suite, base: ComparisonBase, options: RunOptions
 ) -> Run | None:
     """Run the baseline at `baseline-url`, if none is stored or a rule compares latency."""
     url, outline = job.inputs.baseline_url, suite.outline

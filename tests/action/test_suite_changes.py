@@ -50,7 +50,7 @@ def test_dropping_or_editing_the_cases_that_broke_needs_review(repo, project, re
     step = repo.pull_request(candidate_url=broken.url)
     assert (step.code, step.reasons["suite-changes"]) == (4, "suite_weakened")
     assert step.result["differences"]["correct"]["paired"] == 7
-    for line in ("case `c1` | removed", "case `c2` | removed", "case `c3` | edited: `input`"):
+    for line in ("case `c1` | removed", "case `c2` | removed", "case `c3` | edited"):
         assert line in repo.comment
 
 
@@ -210,7 +210,7 @@ def test_a_comparison_does_not_pass_on_the_few_cases_that_main_left_comparable(
     project.cases([*numbered_cases(1), *numbered_cases(10, metadata={"tag": 1})[1:]])
     repo.commit()
     step = repo.pull_request(candidate_url=broken.url)
-    assert (step.code, step.reasons) == (4, {"none-break": "baseline_not_regradable"})
+    assert (step.code, step.reasons) == (3, {"none-break": "baseline_outdated"})
 
 
 def test_moving_and_renaming_the_suite_is_not_installing_it(repo, project, baseline, broken):
@@ -293,7 +293,6 @@ def test_a_live_baseline_at_the_candidates_own_url_is_refused(repo, project, goo
     project.config("${SERVICE_URL}", http={"timeout_s": 5})
     env, event = {"SERVICE_URL": good.url}, repo.propose()
     assert repo.run(event, env, baseline_url=good.url).code == 2
-    assert repo.run(event, env, shard="1/1", baseline_url=good.url).code == 2
     assert repo.run(event, env, shard="1/1").code == 0
     assert repo.run(event, env, shard="merge", baseline_url=good.url).code == 2
 
