@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from oloproof.gate.rule_kinds import compares
+from oloproof.gate.rules import UNSETTLED
 from oloproof.model.result import Decision, Difference, Outlook, Result
 from oloproof.report.escape import quote
 from oloproof.report.figures import counted, is_share
@@ -15,7 +16,7 @@ from oloproof.report.wording import (
     subject,
 )
 
-UNSETTLED = "INSUFFICIENT_EVIDENCE"
+FIX_FAILURES = "Fix the cases that failed, and run again."
 
 
 @dataclass(frozen=True)
@@ -89,15 +90,20 @@ _FIXED_STEPS = {
 
 
 def _fix(decision: Decision, result: Result) -> str:
-    """The step for a FAIL, which points at the cases that the report lists for it."""
+    """Say how to mend the system, pointing at the cases that the report lists for the rule."""
     rule = decision.rule
     if rule.kind == "equivalence":
         return f"Undo what moved {subject(rule)}, and run again."
-    if is_share(metric_of(result, rule.metric)):
-        which = "broke" if result.broke and is_regression(decision) else "failed"
-        return f"Fix the cases that {which}, and run again."
+    if rule.against == "best":
+        return f"Bring {subject(rule)} back toward its best: earlier changes' losses count too."
     if result.worsened.get(rule.metric):
         return f"Fix the cases that got worse on {subject(rule)}, and run again."
+    metric = metric_of(result, rule.metric)
+    if is_share(metric) and metric.kind != "preference" and not rule.lower_is_better:
+        broke = any(metric.source in move.criteria for move in result.broke)
+        if broke and is_regression(decision):
+            return "Fix the cases that broke, and run again."
+        return FIX_FAILURES
     return f"{'Lower' if rule.lower_is_better else 'Raise'} {subject(rule)}, and run again."
 
 
@@ -105,6 +111,8 @@ def _ways_to_settle(decision: Decision, result: Result, remedies: Remedies) -> l
     assert decision.outlook
     lead = f"{subject(decision.rule)}: {finding(decision, result)}."
     by_cases, by_replicates = cases_outlook(decision.outlook), replicates_outlook(decision)
+    if decision.outlook.state != "PASS":
+        return [f"{lead} {by_cases} {_fix(decision, result)}"]  # More evidence would not pass it.
     if compares(decision.rule) and decision.outlook.more_cases:
         by_cases = f"{by_cases} {remedies.add_cases}".strip()
     if compares(decision.rule) and by_replicates:

@@ -7,7 +7,7 @@ from oloproof.model.case import Attempt, CaseRecord
 from oloproof.model.result import CaseMove, Result
 from oloproof.model.values import as_text
 from oloproof.report import wording
-from oloproof.report.advice import Remedies
+from oloproof.report.advice import FIX_FAILURES, Remedies
 from oloproof.report.escape import (
     code,
     code_block,
@@ -204,6 +204,7 @@ def _case_sections(summary: Summary) -> Iterator[tuple[str, Sequence[CaseMove]]]
     """Each list's title and cases. Old failures show only when they count against a rule."""
     on_levels = (ruling for row in summary.rows for ruling in row.level.rulings)
     failures_matter = not summary.compared or any(r.state != "PASS" for r in on_levels)
+    failures_matter = failures_matter or any(FIX_FAILURES in step for step in summary.steps)
     for name, found in summary.lists.items():
         cases = counted(found.count, "case")
         if name == "failed" and failures_matter:

@@ -1,0 +1,182 @@
+"""Each "Next" line, followed through the CLI until the block clears."""
+
+import re
+
+import pytest
+
+from tests.support.project import NO_FAILURES, NONE_BREAK, answering, numbered_cases
+from tests.support.service import Reply
+
+BASELINE = ("--baseline", "main.json")
+MARGIN = {"id": "hold", "metric": "correct", "kind": "non_inferiority", "margin": 0.1}
+STARS = {"id": "stars", "type": "mean", "source": "output.stars", "range": [1, 5]}
+
+
+def blocked(project, code, *arguments):
+    """The steps that a blocked command prints, on one line."""
+    finished = project.cli(*arguments)
+    assert finished.code == code, finished
+    return " ".join(re.findall(r"^Next: (.*)", finished.out, re.MULTILINE))
+
+
+def passes(project, *arguments):
+    finished = project.cli(*arguments)
+    assert finished.code == 0, finished
+    assert finished.out.startswith("Allowed"), finished
+
+
+def record(project, *arguments):
+    project.cli("run", "--out", "main.json", *arguments)
+
+
+def rated(stars):
+    return lambda request: answering()(request) | {"stars": stars(request.json["n"])}
+
+
+def test_fixing_the_cases_that_failed(project, serve):
+    service = serve(answering(wrong={3}))
+    project.suite(service.url)
+    assert blocked(project, 1, "run") == "Fix the cases that failed, and run again."
+    service.answer = answering()
+    passes(project, "run")
+
+
+def test_fixing_the_cases_that_broke_is_the_only_step_beside_an_unsettled_rule(project, serve):
+    service = serve(answering())
+    project.suite(service.url, count=40, rules=[NONE_BREAK, MARGIN])
+    record(project)
+    service.answer = answering(wrong={3})
+    assert blocked(project, 1, "run", *BASELINE) == "Fix the cases that broke, and run again."
+    service.answer = answering()
+    passes(project, "run", *BASELINE)
+
+
+@pytest.mark.parametrize(
+    ("rule", "step"),
+    [
+        ({"kind": "non_inferiority", "margin": 1, "direction": "min"}, "Fix the cases that got"),
+        ({"kind": "equivalence", "margin": 1}, "Undo what moved stars"),
+    ],
+)
+def test_restoring_a_score(project, serve, rule, step):
+    service = serve(rated(lambda n: 5))
+    project.suite(service.url, 40, [{"id": "r", "metric": "stars", **rule}], metrics=[STARS])
+    record(project)
+    service.answer = rated(lambda n: 1 if n == 7 else 2)
+    assert blocked(project, 1, "run", *BASELINE).startswith(step)
+    assert "Worse on stars: c7 (5 → 1), c0 (5 → 2)" in project.cli("gate", "latest").out
+    service.answer = rated(lambda n: 5)
+    passes(project, "run", *BASELINE)
+
+
+@pytest.mark.parametrize(
+    ("limit", "bad", "good", "verb"), [("min", 1, 5, "Raise"), ("max", 5, 1, "Lower")]
+)
+def test_moving_a_score_to_the_right_side_of_its_limit(project, serve, limit, bad, good, verb):
+    service = serve(rated(lambda n: bad))
+    project.suite(service.url, 20, [{"id": "r", "metric": "stars", limit: 3}], metrics=[STARS])
+    assert blocked(project, 1, "run") == f"{verb} stars, and run again."
+    service.answer = rated(lambda n: good)
+    passes(project, "run")
+
+
+def more_cases(steps):
+    return int(re.search(r"About (\d+) more cases? would settle it, as a PASS", steps)[1])
+
+
+def test_adding_cases_for_a_floor(project, serve):
+    floor = {"id": "floor", "metric": "correct", "min": 0.75}
+    project.suite(serve(answering(wrong=range(9, 1000, 10))).url, 20, [floor])
+    project.cases(numbered_cases(20 + more_cases(blocked(project, 3, "run"))))
+    passes(project, "run")
+
+
+def test_adding_cases_to_both_sides_of_a_comparison(project, serve):
+    project.suite(serve(answering()).url, 10, [MARGIN])
+    record(project)
+    steps = blocked(project, 3, "run", *BASELINE)
+    assert "Record the baseline again with them" in steps
+    project.cases(numbered_cases(10 + more_cases(steps)))
+    half_way = project.cli("run", *BASELINE)
+    assert half_way.code == 3
+    assert "Such cases move the candidate's own figures, but not the change." in half_way.out
+    record(project)
+    passes(project, "run", *BASELINE)
+
+
+@pytest.mark.parametrize(("wrong", "said"), [(5, "will not help"), (7, "as a FAIL")])
+def test_where_more_cases_would_not_pass_the_step_is_to_fix_the_system(project, serve, wrong, said):
+    service = serve(answering(wrong=range(wrong)))
+    project.suite(service.url, 20, [{"id": "floor", "metric": "correct", "min": 0.75}])
+    steps = blocked(project, 3, "run")
+    assert said in steps
+    assert steps.endswith("Fix the cases that failed, and run again.")
+    service.answer = answering()
+    passes(project, "run")
+
+
+def test_accepting_a_corrected_reference(project, serve):
+    project.suite(serve(answering()).url, 30, [NONE_BREAK])
+    record(project)
+    project.cases(
+        [*numbered_cases(29), {"id": "c29", "input": {"n": 29}, "expected": {"answer": 92}}]
+    )
+    assert "run again with --accept" in blocked(project, 4, "run", *BASELINE, "--markdown", "c.md")
+    assert 'reference: {"answer": 29} → {"answer": 92}' in project.read("c.md")
+    passes(project, "run", *BASELINE, "--accept")
+
+
+def test_starting_the_system(project, serve, closed_url):
+    project.suite(closed_url, http={"retries": 0})
+    assert blocked(project, 3, "run").startswith("Check that the system is running")
+    passes(project, "run", "--url", serve(answering()).url)
+
+
+def failing_on(numbers):
+    return lambda r: Reply(status=400) if r.json["n"] in numbers else answering()(r)
+
+
+def test_fixing_what_made_cases_go_missing(project, serve):
+    service = serve(failing_on({7}))
+    project.suite(service.url)
+    assert blocked(project, 3, "run") == "Fix what made the cases go missing, and run again."
+    service.answer = answering()
+    passes(project, "run")
+
+
+def test_recording_a_baseline_again_that_is_missing_cases(project, serve):
+    service = serve(failing_on({7, 8}))
+    project.suite(service.url, rules=())
+    record(project)
+    project.policy(NONE_BREAK)
+    service.answer = answering()
+    assert "Record a baseline with oloproof run --out" in blocked(project, 3, "run", *BASELINE)
+    record(project)
+    passes(project, "run", *BASELINE)
+
+
+def test_passing_the_baseline_that_is_not_at_hand(project, serve, tmp_path):
+    project.suite(serve(answering()).url, rules=[NONE_BREAK])
+    record(project)
+    project.cli("run", *BASELINE, "--out", "new.json")
+    (project.root / ".oloproof").rename(tmp_path / "store")
+    assert blocked(project, 3, "gate", "new.json").startswith("Pass that baseline with --baseline")
+    passes(project, "gate", "new.json", *BASELINE)
+
+
+def test_widening_a_range(project, serve):
+    rules = [{"id": "r", "metric": "stars", "min": 2}]
+    url = serve(rated(lambda n: 6 if n == 3 else 5)).url
+    project.suite(url, 30, rules, metrics=[STARS])
+    assert blocked(project, 3, "run").startswith("Widen the metric's range")
+    project.config(url, metrics=[STARS | {"range": [1, 6]}])
+    passes(project, "run")
+
+
+def test_timing_both_sides_in_one_job(project, serve):
+    median = {"id": "median", "type": "quantile", "source": "latency_ms", "quantile": 0.5}
+    rule = MARGIN | {"metric": "median", "margin": 60_000, "direction": "max"}
+    project.suite(serve(answering()).url, 30, [rule, NO_FAILURES], metrics=[median])
+    record(project)
+    assert "with a baseline URL" in blocked(project, 3, "run", *BASELINE)
+    passes(project, "run", "--baseline-url", serve(answering()).url)
