@@ -65,11 +65,14 @@ def format_of(head: bytes) -> Format | None:
     return None
 
 
-# Backslashes are for JSON's escapes, which are still there in an excerpt of a reply.
+# Backslashes are for JSON's escapes, which are still there in an excerpt of a reply. Base64 may
+# be wrapped in lines of 60 to 76 digits, which an excerpt has joined with spaces.
+_BASE64 = (
+    r"(?:(?:[\w+/-]{60,76}(?:\r?\n| ))+(?:[\w+/-]{1,76}(?![\w+/-]| \w))?|[\w+/\\-]{40,})={0,2}"
+)
 _INLINE = re.compile(
-    r"(?P<data_url>data:(?:image|audio|video)\\?/[^,\s]{1,80};base64,)[\w+/\\-]*"
-    r"(?:\r?\n[\w+/-]+)*={0,2}"
-    r"|(?<![\w+/\\-])[\w+/\\-]{40,}(?:\r?\n[\w+/-]+| [\w+/-]{40,})*={0,2}",
+    rf"(?P<data_url>data:(?:image|audio|video)\\?/[^,\s]{{1,80}};base64,){_BASE64}"
+    rf"|(?<![\w+/\\-]){_BASE64}",
     re.ASCII,
 )
 _DIGITS = (string.ascii_letters + string.digits + "_+/\\-").encode()
@@ -78,17 +81,27 @@ _OMITTED = "[media omitted]"
 
 
 def format_of_base64(text: str) -> Format | None:
-    digits = re.sub(r"\\[nr]|[^\w+/-]", "", text[:200], flags=re.ASCII)
-    return format_of(base64.urlsafe_b64decode(digits[: len(digits) // 4 * 4]))
+    """The format of the file that `text` encodes. A path or an id that starts alike has none."""
+    digits = re.sub(r"\\[nr]|[^\w+/-]", "", text[: 2 * HEAD_BYTES], flags=re.ASCII)
+    if re.search("[+/]", digits) and re.search("[-_]", digits):
+        return None  # Base64 uses one pair of signs or the other.
+    head = base64.urlsafe_b64decode(digits[: len(digits) // 4 * 4])
+    known = format_of(head)
+    if known is None or not re.search(rb"[\0-\x08]", head):
+        return None  # Every real header holds small numbers, which text does not.
+    if known.name == "jpeg":
+        return known if re.search(rb"(?s)\xff(\xdb\0|[\xe0-\xef]..[A-Za-z]{3})", head) else None
+    # MP3 and AAC start with only two bytes, so look for them again at the next frame.
+    return known if head[0] != 0xFF or head.count(head[:2]) > 1 else None
 
 
 def without_media(value: Any) -> Any:
     """A JSON value, less any data URL or base64 that holds a media file."""
     if not isinstance(value, str | dict | list):
         return value
-    # The pattern takes forty times as long as this look for a run of base64 digits.
+    # Look for 40 base64 digits in a row first, which is forty times faster than the pattern.
     text = value.encode(errors="replace") if isinstance(value, str) else msgspec.json.encode(value)
-    if b"=" * 40 not in text.translate(_MARK_DIGITS) and b";base64," not in text:
+    if b"=" * 40 not in text.translate(_MARK_DIGITS):
         return value
     if isinstance(value, dict):
         return {key: without_media(child) for key, child in value.items()}
@@ -98,4 +111,6 @@ def without_media(value: Any) -> Any:
 
 
 def _omit(match: re.Match[str]) -> str:
-    return _OMITTED if match["data_url"] or format_of_base64(match[0]) else match[0]
+    if not (match["data_url"] or format_of_base64(match[0])):
+        return match[0]
+    return _OMITTED + match[0][len(match[0].rstrip()) :]

@@ -28,16 +28,17 @@ class SystemContext:
 class System(ABC):
     info: SystemInfo
     identity: str
-    """Keys its stored outputs: anything that could change an answer changes this."""
+    """The key of its stored outputs. Anything that could change an answer changes it."""
     outage: str = ""
     """Why calling was given up, if it was."""
 
     @abstractmethod
     async def call(self, case: Case, replicate: int) -> Execution:
-        """Raises MissingEvidenceError when there is no answer."""
+        """Ask one case. With no answer, the execution has a failure."""
 
 
 def read_measures(sources: tuple[str, ...], **documents: object) -> dict[str, float]:
+    """The number at each of the paths in `sources` that holds one."""
     values = {source: lookup(documents, source) for source in sources}
     return {s: float(v) for s, v in values.items() if is_number(v) and abs(v) < sys.float_info.max}
 

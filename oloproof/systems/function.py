@@ -9,7 +9,7 @@ from oloproof.systems.base import System, SystemContext, read_measures
 from oloproof.systems.settings import SystemSettings
 from oloproof.usercode.declarations import CurrentCase
 from oloproof.usercode.host import CallRequest
-from oloproof.usercode.process import UserFunction, answer_of, code_digest, name_of, open_function
+from oloproof.usercode.process import UserFunction, ask, code_digest, name_of, open_function
 
 
 class FunctionSystem(System):
@@ -37,8 +37,13 @@ class FunctionSystem(System):
 
     async def call(self, case: Case, replicate: int) -> Execution:
         question = CallRequest(case=CurrentCase(case.id, case.input, case.metadata, replicate))
-        answer = await answer_of(self._function, question)
-        measures = read_measures(self._context.sources, output=answer.value, reply=answer.value)
+        answer = await ask(self._function, question)
+        measures = {}
+        if not answer.failure:
+            measures[LATENCY] = answer.latency_ms
+            measures |= read_measures(
+                self._context.sources, output=answer.value, reply=answer.value
+            )
         return Execution(
-            answer.value, media=answer.media, measures={LATENCY: answer.latency_ms, **measures}
+            answer.value, answer.failure, answer.media, measures, retries=answer.retries
         )

@@ -1,58 +1,52 @@
-"""A system behind an HTTP endpoint."""
+"""A system behind an HTTP endpoint: wait until it is up, call it, and give up if it is down."""
 
 import asyncio
+import itertools
 import re
 import time
 import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, Self
 
+import httpx
+
 from oloproof import features
-from oloproof.http_client import Client, ConnectionFailedError
+from oloproof.http_client import Client, Reply
 from oloproof.model.case import Case, Execution, Failure, MediaItem
 from oloproof.model.errors import MissingEvidenceError, OloproofError
 from oloproof.model.run import LATENCY, SystemInfo
 from oloproof.model.values import ABSENT, as_text, digest, lookup, parse_json
 from oloproof.secrets import excerpt
 from oloproof.systems.base import System, SystemContext, read_measures
-from oloproof.systems.reply import END_OF_STREAM, read_content, status_error
-from oloproof.systems.request import RequestBuilder
+from oloproof.systems.reply import END_OF_STREAM, Content, read_content, status_error
+from oloproof.systems.request import RequestBuilder, shown_url
 from oloproof.systems.settings import SystemSettings
-
-_STREAK_TO_GIVE_UP = 50
-_WRONG_ADDRESS_WEIGHT = 5
-"""No single case causes a refused connection or a 401, so fewer of them settle it."""
-
-
-class OutageDetector:
-    def __init__(self) -> None:
-        self.failure: Failure | None = None
-        self._streak = 0
-        self._ever_answered = False
-
-    def answered(self) -> None:
-        self._streak = 0
-        self._ever_answered = True
-
-    def failed(self, error: MissingEvidenceError) -> None:
-        whole_service = isinstance(error, ConnectionFailedError) or error.failure.summary.endswith(
-            ("HTTP 401", "HTTP 407")
-        )
-        gateway = error.failure.summary.endswith(("HTTP 502", "HTTP 503", "HTTP 504"))
-        if not self._ever_answered:
-            self._streak += _WRONG_ADDRESS_WEIGHT if whole_service else 1
-        elif whole_service or gateway:
-            # Once it has answered, other errors may belong to a stretch of hard cases.
-            self._streak += 1
-        if self._streak >= _STREAK_TO_GIVE_UP:
-            self.failure = self.failure or error.failure
-
+from oloproof.systems.template import values_of
 
 DEFAULT_READY_WAIT_S = 30
+_HEAD_TIMEOUT_S = 3
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
+_NOT_UP = re.compile(r"connection failed|HTTP 50[234]$")
+"""The summaries of failures in which the service itself did not answer."""
+
+_FAILURES_TO_GIVE_UP = 50
+_WRONG_ADDRESS_WEIGHT = 5
+_REPLICATE_WEIGHT = 0.04
+"""What a further failure of the same case counts for. No one case can end a run."""
 
 
 class WrongVersionError(OloproofError):
     """The service is not the version under test, so its answers are evidence of nothing."""
+
+
+@dataclass
+class _Exchange:
+    """What the requests for one case have gathered so far."""
+
+    media: list[MediaItem] = field(default_factory=list)
+    latency_ms: float = 0.0
+    retries: int = 0
 
 
 class HttpSystem(System):
@@ -62,7 +56,9 @@ class HttpSystem(System):
         self._requests = RequestBuilder(self._http)
         self._version = settings.declared_version
         self._version_seen = False
-        self._outage = OutageDetector()
+        self._streak = _FailureStreak()
+        self._given_up: Failure | None = None
+        self._probe_answers: dict[tuple[str, int], Execution] = {}
         options: dict[str, Any] = {
             "timeout_s": self._http.timeout_s or settings.timeout_s,
             "retries": self._http.retries,
@@ -77,9 +73,11 @@ class HttpSystem(System):
             )
         self._client = self._media.client if self._media else Client("system", **options)
         name = settings.name or context.name
-        self.info = SystemInfo(name, self._version or "unknown", self._requests.target)
+        self.info = SystemInfo(name, self._version or "unknown", shown_url(self._requests.url))
         reading = self._http.model_dump(include={"output_path", "parse_json", "stream", "media"})
-        # With no declared version nothing says what a stored output came from.
+        if self._http.stream or self._http.stream_event:
+            reading["stream_event"] = self._http.stream_event
+        # Without a declared version, no later run can tell that it may reuse these outputs.
         version = self._version or uuid.uuid4().hex
         self.identity = digest(self._requests.identity, version, reading, context.sources)
 
@@ -94,50 +92,65 @@ class HttpSystem(System):
         return system
 
     async def call(self, case: Case, replicate: int) -> Execution:
-        if failure := self._outage.failure:
-            raise MissingEvidenceError(failure.kind, failure.summary, "not called after that")
-        try:
-            execution = await self._ask(case)
-        except MissingEvidenceError as error:
-            self._outage.failed(error)
-            if self._outage.failure and not self.outage:
-                self._give_up(self._outage.failure)
-            raise
-        self._outage.answered()
+        if failure := self._given_up:
+            return Execution(
+                failure=Failure(failure.kind, failure.summary, "not called after that")
+            )
+        execution = self._probe_answers.pop((case.id, replicate), None) or await self._ask(case)
+        if self._streak.shows_outage(case.id, execution) and execution.failure:
+            self._give_up(execution.failure)
         return execution
 
     async def _ask(self, case: Case) -> Execution:
-        until = END_OF_STREAM if self._http.stream else None
-        media: list[MediaItem] = []
-        loaded = None
-        if self._media:
-            loaded, media = await self._media.load_inputs(case)
-        reply = await self._client.send(self._requests.build(case, loaded), until)
-        is_file = self._media and self._media.is_file(reply)
-        output, document = (None, None) if is_file else read_content(reply, self._http)
-        if self._http.version_path:
-            self._check_version(document)
-        if self._media:
-            output, received = await self._media.record(reply, output, document, self.info.version)
-            media += received
-        measures = {LATENCY: round(reply.latency_ms, 3)}
+        exchange = _Exchange()
+        try:
+            with_files = None
+            if self._media:
+                loaded, exchange.media = await self._media.load_inputs(case)
+                with_files = loaded and values_of(loaded)
+            request = self._requests.build(values_of(case), with_files)
+            output, document = await self._read(await self._send(request, exchange), exchange)
+        except MissingEvidenceError as error:
+            inputs = tuple(item for item in exchange.media if item.role == "input")
+            return Execution(None, error.failure, inputs, retries=exchange.retries + error.retries)
+        measures = {LATENCY: round(exchange.latency_ms, 3)}
         if self._context.sources:
             measures |= read_measures(self._context.sources, output=output, reply=document)
-        return Execution(output, media=tuple(media), measures=measures)
+        return Execution(output, None, tuple(exchange.media), measures, retries=exchange.retries)
+
+    async def _send(self, request: httpx.Request, exchange: _Exchange) -> Reply:
+        reply: Reply = await self._client.send(
+            request, END_OF_STREAM if self._http.stream else None
+        )
+        exchange.latency_ms += reply.latency_ms
+        exchange.retries += reply.retries
+        return reply
+
+    async def _read(self, reply: Reply, exchange: _Exchange) -> Content:
+        is_file = self._media and self._media.is_file(reply)
+        content = Content(None, None) if is_file else read_content(reply, self._http)
+        if self._http.version_path:
+            self._check_version(content.document)
+        if not self._media:
+            return content
+        output, received = await self._media.record(reply, *content, self.info.version)
+        exchange.media += received
+        return Content(output, content.document)
 
     def _give_up(self, failure: Failure) -> None:
-        self._outage.failure = failure
-        self.outage = f"Stopped calling {self.info.target}: {failure.summary}."
+        if not self._given_up:
+            self._given_up = failure
+            self.outage = f"Stopped calling {self.info.target}: {failure.summary}."
 
     def _check_version(self, document: Any) -> None:
         value = lookup(document, self._http.version_path)
         if value is ABSENT or value is None:
             summary = f'"missing version path {self._http.version_path!r}"'
             raise MissingEvidenceError("KeyError", summary)
-        reported = excerpt(as_text(value), 200)
+        reported = as_text(value).strip()
         if self._version is None:
             self._version = reported
-            self.info = SystemInfo(self.info.name, reported, self.info.target)
+            self.info = SystemInfo(self.info.name, excerpt(reported, 200), self.info.target)
         if not _same_version(reported, self._version):
             cause = (
                 "It was redeployed in mid-run; run again."
@@ -146,44 +159,86 @@ class HttpSystem(System):
                 "(`version`, `--system-version` or `candidate-version`)."
             )
             raise WrongVersionError(
-                f"{self.info.target} reports version `{reported}`, not `{self._version}`. {cause}"
+                f"{self.info.target} reports version `{excerpt(reported, 200)}`, not "
+                f"`{self.info.version}`. {cause}"
             )
         self._version_seen = True
 
     async def _wait_until_ready(self, wait_s: float) -> None:
         deadline, pause = time.monotonic() + wait_s, 0.0
-        while True:
+        for case in itertools.cycle(self._context.cases):
             try:
                 async with asyncio.timeout(max(deadline - time.monotonic(), 5)):
-                    return await self._probe()
+                    if not await self._is_shown_ready():
+                        await self._probe_with(case)
+                    return
             except TimeoutError:
-                return self._give_up(Failure("TimeoutError", f"not ready after {wait_s:g} s"))
+                self._give_up(Failure("TimeoutError", f"not ready after {wait_s:g} s"))
+                return
             except (MissingEvidenceError, WrongVersionError) as error:
                 if time.monotonic() >= deadline:
                     if isinstance(error, WrongVersionError):
                         raise
-                    return self._give_up(error.failure)
+                    self._give_up(error.failure)
+                    return
             if not pause:
                 self._context.observer.notice(f"Waiting up to {wait_s:g} s for {self.info.target}")
             pause = min(pause + 0.5, 5)
             await asyncio.sleep(min(pause, max(deadline - time.monotonic(), 0)))
 
-    async def _probe(self) -> None:
-        reply = await self._client.send_once(self._requests.probe())
-        # Without `ready_path`, any answer from the service itself will do, even "wrong method".
-        ready = reply.status < 300 if self._http.ready_path else reply.status not in (502, 503, 504)
-        if not ready:
+    async def _is_shown_ready(self) -> bool:
+        """Ask `ready_path`, or send a HEAD. Raises if not ready, or says if that settled it."""
+        probe = self._client.send_once(self._requests.probe())
+        if not self._http.ready_path:
+            # Any answer from the service itself will do, even "wrong method". Some drop a HEAD.
+            with suppress(MissingEvidenceError, TimeoutError):
+                reply = await asyncio.wait_for(probe, _HEAD_TIMEOUT_S)
+                return reply.status not in (502, 503, 504) and not self._http.version_path
+            return False
+        reply = await probe
+        if reply.status >= 300:
             raise status_error(reply)
-        if not self._http.version_path:
-            return
-        document = parse_json(reply.body)
-        if lookup(document, self._http.version_path) is not ABSENT:
+        if self._http.version_path:
+            if lookup(document := parse_json(reply.body), self._http.version_path) is ABSENT:
+                return False
             self._check_version(document)
-            return
-        try:
-            await self._ask(self._context.cases[0])
-        except MissingEvidenceError:
-            return  # One case's error says nothing of the version; the run will check each reply.
+        return True
+
+    async def _probe_with(self, case: Case) -> None:
+        """Ask a case, and raise if the service is not up. The run uses the answer."""
+        execution = await self._ask(case)
+        if (failure := execution.failure) and _NOT_UP.search(failure.summary):
+            raise MissingEvidenceError(failure.kind, failure.summary, failure.detail)
+        self._probe_answers[case.id, 0] = execution
+
+
+class _FailureStreak:
+    """Weighs the failures since the last answer, to tell an outage from some bad cases."""
+
+    def __init__(self) -> None:
+        self._weight = 0.0
+        self._failed_cases: set[str] = set()
+        self._ever_answered = False
+
+    def shows_outage(self, case_id: str, execution: Execution) -> bool:
+        if not execution.failure:
+            self._weight, self._ever_answered = 0, True
+            self._failed_cases.clear()
+            return False
+        share = _REPLICATE_WEIGHT if case_id in self._failed_cases else 1
+        self._failed_cases.add(case_id)
+        self._weight += share * self._weight_of(execution.failure, execution.retries)
+        return self._weight >= _FAILURES_TO_GIVE_UP
+
+    def _weight_of(self, failure: Failure, retries: int) -> int:
+        if failure.summary.endswith("HTTP 429"):
+            return 1 + retries
+        unreachable = re.search(r"connection failed|HTTP 40[17]$", failure.summary)
+        if not self._ever_answered:
+            return _WRONG_ADDRESS_WEIGHT if unreachable else 1
+        # Once it has answered, other errors may belong to a stretch of hard cases.
+        is_down = unreachable or _NOT_UP.search(failure.summary) or failure.kind == "TimeoutError"
+        return 1 if is_down else 0
 
 
 def _same_version(reported: str, declared: str) -> bool:

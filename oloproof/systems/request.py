@@ -10,12 +10,20 @@ import httpx
 import msgspec
 
 from oloproof import secrets
-from oloproof.model.case import Case
+from oloproof.http_client import USER_AGENT
 from oloproof.model.errors import ConfigError
-from oloproof.model.values import as_text, digest
+from oloproof.model.values import as_text, digest, values_in
 from oloproof.settings import VARIABLE, required_variable
 from oloproof.systems.settings import HttpSettings
-from oloproof.systems.template import fill, fill_text, placeholders
+from oloproof.systems.template import expand, fill, fill_text, has_placeholders, map_text
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_PUBLIC_NAME = re.compile(
+    r"(?i)(^|[-_])(sha|commit|rev(ision)?|version|ref|tag|branch|model|deployment|env(ironment)?"
+    r"|stage|region|locale|lang(uage)?|prompt)([-_](name|id|hash|short))?$"
+)
+_COMMIT = re.compile(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
+_RANDOM_RUN = re.compile(r"(?=[A-Za-z]{0,15}\d)(?=\d{0,15}[A-Za-z])[A-Za-z\d]{16}")
 
 
 class Upload(NamedTuple):
@@ -26,111 +34,28 @@ class Upload(NamedTuple):
     mime_type: str
 
 
-def encode_uploads(body: Any, send_as: str) -> tuple[str, bytes]:
-    """The content type and the content."""
-    fields = body if isinstance(body, dict) else {"file": body}
-    parts = [
-        (name, each)
-        for name, value in fields.items()
-        for each in (value if isinstance(value, list) else [value])
-    ]
-    uploads = [value for _, value in parts if isinstance(value, Upload)]
-    if send_as == "body" and len(uploads) == 1:
-        return uploads[0].mime_type, uploads[0].data
-    if send_as == "body" or any(_nests_upload(value) for _, value in parts):
-        raise ConfigError(
-            f"system.http.media.send_as: `{send_as}` needs "
-            f"{'exactly one file' if send_as == 'body' else 'each file'} at the top of the body. "
-            "Put it there with `body: {file: '{{input.PATH}}'}`."
-        )
-    files: Any = [(k, v if isinstance(v, Upload) else (None, as_text(v))) for k, v in parts]
-    form = httpx.Request("POST", "", files=files)
-    return form.headers.get("content-type", "multipart/form-data"), form.read()
-
-
-def _nests_upload(value: Any) -> bool:
-    children = value.values() if isinstance(value, dict) else value if type(value) is list else ()
-    return any(isinstance(child, Upload) or _nests_upload(child) for child in children)
-
-
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_MIN_OPAQUE_LENGTH = 8
-"""From this length any substituted value is taken for a secret, whatever its name."""
-
-
-def redirect_url(suite_url: str, override: str) -> str:
-    """A bare origin keeps the suite's path and query."""
-    target = urlsplit(override.strip())
-    if target.path not in ("", "/"):
-        return override.strip()
-    if suite_url.startswith("${"):
-        # The variable stands for the origin being replaced, so it need not be set.
-        variable = VARIABLE.match(suite_url)
-        assert variable
-        suite_url = os.environ.get(variable[1], "http://origin") + suite_url[variable.end() :]
-    suite = urlsplit(suite_url)
-    query = "&".join(filter(None, [suite.query, target.query]))
-    return urlunsplit((target.scheme, target.netloc, suite.path, query, ""))
-
-
-def _expand(text: str, where: str, key: str = "") -> str:
-    def value_of(match: re.Match[str]) -> str:
-        value = required_variable(match[1], f"system.http.{where} uses {match[0]}")
-        is_origin = where == "url" and (
-            match.start() == 0 or "/" not in text[: match.start()].partition("://")[2]
-        )
-        named = secrets.sounds_secret(match[1]) or secrets.sounds_secret(key)
-        if named or (len(value) >= _MIN_OPAQUE_LENGTH and not is_origin):
-            secrets.register(value)
-        return value
-
-    if bare := re.search(r"(?:^| )\$([A-Z][A-Z0-9_]+)$", text):
-        raise ConfigError(f"system.http.{where}: write the variable in braces, as ${{{bare[1]}}}.")
-    expanded = VARIABLE.sub(value_of, text)
-    is_count = expanded.isdecimal() and key.lower().endswith("tokens")
-    if secrets.sounds_secret(key) and not (is_count or any(placeholders(expanded))):
-        secrets.register(expanded if key.lower() == "cookie" else expanded.rpartition(" ")[2])
-    return expanded
-
-
-def _parse_url(text: str) -> httpx.URL:
-    try:
-        url = httpx.URL(text)
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    secrets.register(url.password or url.username)
-    for name, value in url.params.multi_items():
-        is_key = secrets.sounds_secret(name) or (name == "code" and len(value) >= 16)
-        if is_key and not any(placeholders(value)):
-            secrets.register(value)
-    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
-        raise ConfigError(
-            f"The system's URL `{secrets.excerpt(text)}` is not valid. Write it in full, "
-            "starting with http:// or https://."
-        )
-    return url
-
-
 class RequestBuilder:
+    """Expands the variables of `system.http` once, and fills its placeholders for each request."""
+
     def __init__(self, settings: HttpSettings) -> None:
         self._settings = settings
         self._url_template = _expand(settings.url, "url")
-        url = _parse_url(self._url_template)
-        if any(placeholders(urlsplit(self._url_template).netloc)):
+        url = parse_url(self._url_template)
+        if has_placeholders(urlsplit(self._url_template).netloc):
             raise ConfigError("system.http.url: a case may fill the path, but not the host.")
         self._query = {k: _expand(v, f"query.{k}", k) for k, v in settings.query.items()}
         self._headers = self._build_headers(url)
+        self._body = map_text(settings.body, lambda text, key: _expand(text, "body", key))
         self.url = url.copy_with(userinfo=b"")
-        self._fills_path = any(placeholders(self._url_template))
-        self._fills_query = any(placeholders(self._query))
-        self._fills_headers = any(placeholders(self._headers))
-        self._fixed_url = self._with_query(self.url, self._query)
+        self._fills_url = has_placeholders([self._url_template, self._query])
+        self._fills_headers = has_placeholders(self._headers)
+        self._fixed_url = _with_query(self.url, self._query)
         self._fixed_headers = httpx.Headers(self._headers, encoding="utf-8")
 
     def _build_headers(self, url: httpx.URL) -> dict[str, str]:
         headers = {
             "accept": "text/event-stream" if self._settings.stream else "application/json, */*",
-            "user-agent": "oloproof",
+            "user-agent": USER_AGENT,
         }
         if self._settings.method != "GET":
             headers["content-type"] = "application/json"
@@ -148,13 +73,8 @@ class RequestBuilder:
         return headers
 
     @property
-    def target(self) -> str:
-        """The URL as it may be shown."""
-        return str(secrets.scrub(str(self.url.copy_with(query=None, fragment=None))))
-
-    @property
     def identity(self) -> str:
-        """Credentials from the environment are left out, so that a new token can resume a run."""
+        """A digest of what is sent. It leaves out credentials, so a new token can resume a run."""
 
         def public(written: dict[str, str], expanded: dict[str, str]) -> list[tuple[str, str]]:
             return [
@@ -163,35 +83,33 @@ class RequestBuilder:
             ]
 
         settings = self._settings
-        shape = (
-            settings.method,
-            settings.body,
+        query, headers = (
             public(settings.query, self._query),
             public(settings.headers, self._headers),
         )
-        return digest(str(self.url), shape)
+        return digest(str(self.url), (settings.method, self._body, query, headers))
 
-    def build(self, case: Case, loaded: Case | None = None) -> httpx.Request:
-        """`loaded` is the case with the contents of its files, which only the body may hold."""
-        settings, whole = self._settings, loaded or case
-        headers = self._fixed_headers
+    def build(self, values: dict[str, Any], with_files: dict[str, Any] | None) -> httpx.Request:
+        """`with_files` are the values with each file's content, which only the body may hold."""
+        settings, headers, url = self._settings, self._fixed_headers, self._url_for(values)
         if self._fills_headers:
-            filled = {k: fill_text(v, case, _one_line) for k, v in self._headers.items()}
+            filled = {k: fill_text(v, values, _one_line) for k, v in self._headers.items()}
             headers = httpx.Headers(filled, encoding="utf-8")
-        method, url = settings.method, self._url_for(case)
-        if method == "GET":
-            return httpx.Request(method, url, headers=headers)
-        body = whole.input if settings.body is None else fill(settings.body, whole)
-        if not (loaded and settings.media and settings.media.send_as in ("multipart", "body")):
-            # Given a stream, httpx leaves the host and length to the transport, which is faster.
-            stream = httpx.ByteStream(self._encode(body))
-            request = httpx.Request(method, url, headers=headers, stream=stream)
-            request.read()
-            return request
-        content_type, content = encode_uploads(body, settings.media.send_as)
-        headers = headers.copy()
-        headers["content-type"] = content_type
-        return httpx.Request(method, url, headers=headers, content=content)
+        if settings.method == "GET":
+            return httpx.Request("GET", url, headers=headers)
+        values = with_files or values
+        body = values["input"] if self._body is None else fill(self._body, values)
+        if with_files and settings.media and settings.media.send_as in ("multipart", "body"):
+            headers = headers.copy()
+            headers["content-type"], content = _encode_uploads(body, settings.media.send_as)
+        else:
+            content = self._encode(body)
+        # Given a stream, httpx leaves the host and length to the transport, which is faster.
+        request = httpx.Request(
+            settings.method, url, headers=headers, stream=httpx.ByteStream(content)
+        )
+        request.read()
+        return request
 
     def probe(self) -> httpx.Request:
         """A request that shows whether the service is up, without running a case."""
@@ -199,15 +117,18 @@ class RequestBuilder:
         url = self.url.join(path) if path else self.url
         if url.netloc != self.url.netloc:
             raise ConfigError("system.http.ready_path must be a path, such as /healthz.")
-        return self.to_own_origin("GET" if path else "HEAD", url)
+        request = self.to_own_origin("GET" if path else "HEAD", url)
+        # Close the connection, in case the service wrongly follows its HEAD reply with a body.
+        request.headers["connection"] = "close"
+        return request
 
     def to_own_origin(self, method: str, url: httpx.URL) -> httpx.Request:
         """A request with the system's credentials, and nothing of any case."""
-        fixed = {k: v for k, v in self._query.items() if not any(placeholders(v))}
-        headers = {k: v for k, v in self._headers.items() if not any(placeholders(v))}
+        fixed = {k: v for k, v in self._query.items() if not has_placeholders(v)}
+        headers = {k: v for k, v in self._headers.items() if not has_placeholders(v)}
         headers |= {"accept": "*/*"}
         query = {k: v for k, v in {**self.url.params, **fixed}.items() if k not in url.params}
-        url = self._with_query(url, query)
+        url = _with_query(url, query)
         return httpx.Request(method, url, headers=httpx.Headers(headers, encoding="utf-8"))
 
     def _encode(self, body: Any) -> bytes:
@@ -218,17 +139,119 @@ class RequestBuilder:
             return str(httpx.QueryParams(_as_parameters(body))).encode()
         return msgspec.json.encode(body)
 
-    def _url_for(self, case: Case) -> httpx.URL:
-        if not (self._fills_path or self._fills_query):
-            if self._settings.method == "GET":
-                return self._with_query(self._fixed_url, _as_parameters(case.input))
-            return self._fixed_url
-        url = httpx.URL(fill_text(self._url_template, case, _path_segment)).copy_with(userinfo=b"")
-        return self._with_query(url, {k: fill_text(v, case) for k, v in self._query.items()})
+    def _url_for(self, values: dict[str, Any]) -> httpx.URL:
+        if self._fills_url:
+            url = httpx.URL(fill_text(self._url_template, values, _path_segment))
+            query = {k: fill_text(v, values) for k, v in self._query.items()}
+            return _with_query(url.copy_with(userinfo=b""), query)
+        if self._settings.method == "GET":
+            return _with_query(self._fixed_url, _as_parameters(values["input"]))
+        return self._fixed_url
 
-    @staticmethod
-    def _with_query(url: httpx.URL, query: dict[str, str]) -> httpx.URL:
-        return url.copy_merge_params(query) if query else url
+
+def redirect_url(suite_url: str, override: str) -> str:
+    """The URL to call in place of the suite's. A bare origin keeps the suite's path and query."""
+    target = urlsplit(override.strip())
+    if target.path not in ("", "/"):
+        return override.strip()
+    if variable := VARIABLE.match(suite_url):
+        # The variable stands for the origin being replaced, so it need not be set.
+        suite_url = os.environ.get(variable[1], "http://origin") + suite_url[variable.end() :]
+    suite = urlsplit(suite_url)
+    query = "&".join(filter(None, [suite.query, target.query]))
+    return urlunsplit((target.scheme, target.netloc, suite.path, query, ""))
+
+
+def parse_url(text: str) -> httpx.URL:
+    """Check a system's URL, and register the credentials in it as secrets."""
+    try:
+        url = httpx.URL(text)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    secrets.register(url.password or url.username)
+    for name, value in url.params.multi_items():
+        if _is_credential(name, value) and not has_placeholders(value):
+            secrets.register(value)
+    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        raise ConfigError(
+            f"The system's URL `{secrets.excerpt(text)}` is not valid. Write it in full, "
+            "starting with http:// or https://."
+        )
+    return url
+
+
+def shown_url(url: httpx.URL) -> str:
+    """The URL without its query or secrets. A short digest tells apart URLs that differ there."""
+    shown = str(secrets.scrub(str(url.copy_with(userinfo=b"", query=None, fragment=None))))
+    query = [pair for pair in url.params.multi_items() if not _is_credential(*pair)]
+    return f"{shown} ({digest(url.path, query)[:6]})" if query or secrets.MASK in shown else shown
+
+
+def _is_credential(parameter: str, value: str) -> bool:
+    # Azure Functions take their key as `code`.
+    return secrets.sounds_secret(parameter) or (parameter == "code" and len(value) >= 16)
+
+
+def _expand(text: str, where: str, key: str = "") -> str:
+    """Fill in the variables of the setting at `where`, and register the secrets among them."""
+
+    def value_of(name: str, position: int) -> str:
+        value = required_variable(name, f"system.http.{where} uses ${{{name}}}")
+        is_origin = where == "url" and "/" not in text[:position].partition("://")[2]
+        if _is_named_secret(name, value) or _is_named_secret(key, value):
+            secrets.register(value)
+        elif not (is_origin or _PUBLIC_NAME.search(name) or _PUBLIC_NAME.search(key)):
+            _register_if_opaque(value, where)
+        return value.replace("{{", "{{'{{'}}") if where == "body" else value
+
+    if where == "body":
+        return expand(text, value_of)
+    if bare := re.search(r"(?:^| )\$([A-Z][A-Z0-9_]+)$", text):
+        raise ConfigError(f"system.http.{where}: write the variable in braces, as ${{{bare[1]}}}.")
+    expanded = expand(text, value_of)
+    if _is_named_secret(key, expanded) and not has_placeholders(expanded):
+        secrets.register(expanded if key.lower() == "cookie" else expanded.rpartition(" ")[2])
+    return expanded
+
+
+def _is_named_secret(name: str, value: str) -> bool:
+    return secrets.sounds_secret(name) and not secrets.is_token_count(name, value)
+
+
+def _register_if_opaque(value: str, where: str) -> None:
+    """Take a variable for a secret by its looks. A body may hold prose, so it asks for more."""
+    if where == "body":
+        opaque = " " not in value and _RANDOM_RUN.search(value) is not None
+    else:
+        opaque = len(value) >= secrets.MIN_PART_LENGTH and not secrets.is_plain_word(value)
+    if opaque and not (where in ("url", "body") and _COMMIT.fullmatch(value)):
+        secrets.register(value)
+
+
+def _encode_uploads(body: Any, send_as: str) -> tuple[str, bytes]:
+    """The content type and the content of a body that holds files."""
+    fields = body if isinstance(body, dict) else {"file": body}
+    parts = [
+        (name, each)
+        for name, value in fields.items()
+        for each in (value if isinstance(value, list) else [value])
+    ]
+    uploads = [value for _, value in parts if isinstance(value, Upload)]
+    if send_as == "body" and len(uploads) == 1:
+        return uploads[0].mime_type, uploads[0].data
+    if send_as == "body" or sum(isinstance(v, Upload) for v in values_in(body)) > len(uploads):
+        raise ConfigError(
+            f"system.http.media.send_as: `{send_as}` needs "
+            f"{'exactly one file' if send_as == 'body' else 'each file'} at the top of the body. "
+            "Put it there with `body: {file: '{{input.PATH}}'}`."
+        )
+    files: Any = [(k, v if isinstance(v, Upload) else (None, as_text(v))) for k, v in parts]
+    form = httpx.Request("POST", "", files=files)
+    return form.headers.get("content-type", "multipart/form-data"), form.read()
+
+
+def _with_query(url: httpx.URL, query: dict[str, str]) -> httpx.URL:
+    return url.copy_merge_params(query) if query else url
 
 
 def _as_parameters(value: Any) -> dict[str, str]:
@@ -237,7 +260,7 @@ def _as_parameters(value: Any) -> dict[str, str]:
 
 
 def _path_segment(text: str) -> str:
-    # A bare `..` would climb out of the path.
+    """Escape a value for a URL's path, where even a bare `..` would climb out of it."""
     return quote(text, safe="") if text.strip(".") else text.replace(".", "%2E")
 
 

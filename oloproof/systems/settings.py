@@ -3,10 +3,12 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from oloproof.files import MB
+from oloproof.model.values import ABSENT
 from oloproof.settings import Lower, Name, OneOrMany, Seconds, SettingError, Settings, Upper
+from oloproof.systems.template import from_json_text
 from oloproof.usercode.process import CallableSetting
 
 
@@ -40,8 +42,11 @@ class MediaSettings(Settings):
         return list(dict.fromkeys(paths))
 
 
-def _switched(value: Any) -> Any:
-    return {} if value is True else None if value is False else value
+def _switch_to_block(value: Any) -> Any:
+    """`true` stands for a block of defaults, and `false` for no block."""
+    if isinstance(value, bool):
+        return {} if value else None
+    return value
 
 
 class HttpSettings(Settings):
@@ -54,7 +59,10 @@ class HttpSettings(Settings):
     headers: dict[str, str] = {}
     query: dict[str, str] = {}
     body: Any = Field(None, description="A template such as {q: '{{input.question}}'}.")
-    stream: bool = Field(False, description="The reply is a stream of server-sent events.")
+    stream: Annotated[bool | Literal["deltas", "cumulative"], Lower] = Field(
+        False, description="The reply is a stream; `deltas` and `cumulative` say how to join it."
+    )
+    stream_event: Name | None = Field(None, description="The kind of event that holds the output.")
     retries: int = Field(2, ge=0, le=10)
     rate_limit: float | None = Field(None, gt=0, description="Requests per second.")
     ready_path: str | None = Field(None, description="A path that answers 2xx once it is up.")
@@ -62,8 +70,18 @@ class HttpSettings(Settings):
     max_reply_bytes: int = Field(32 * MB, gt=0, le=1024 * MB)
     media: Annotated[
         MediaSettings | None,
-        BeforeValidator(_switched, json_schema_input_type=MediaSettings | bool | None),
+        BeforeValidator(_switch_to_block, json_schema_input_type=MediaSettings | bool | None),
     ] = Field(None, description="Record media; `true` records a binary body.")
+
+    @field_validator("body")
+    @classmethod
+    def _json_text_is_json(cls, body: Any, info: ValidationInfo) -> Any:
+        headers = {name.lower(): value for name, value in info.data.get("headers", {}).items()}
+        if not isinstance(body, str) or headers.get("content-type", "").startswith("text/"):
+            return body
+        if (parsed := from_json_text(body)) is ABSENT:
+            raise ValueError("this starts like JSON, but is not valid JSON. Write it as YAML keys.")
+        return parsed
 
     @model_validator(mode="after")
     def _get_has_no_body(self) -> Self:
@@ -76,7 +94,7 @@ class HttpSettings(Settings):
     @model_validator(mode="after")
     def _media_comes_whole(self) -> Self:
         if self.stream and self.media and self.media.outputs:
-            raise SettingError("cannot be read from server-sent events.", "media", "outputs")
+            raise SettingError("cannot be read from a stream.", "media", "outputs")
         return self
 
 

@@ -1,50 +1,92 @@
-"""Fill `{{input.x}}` placeholders. Values go in as structure, so nothing needs escaping."""
+"""Fill a request's `{{input.x}}` placeholders and `${NAME}` variables.
 
+Values go in as structure, so nothing needs escaping. `{{ 'text' }}` stands for the text itself.
+"""
+
+import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oloproof.model.case import Case
 from oloproof.model.errors import suggest
-from oloproof.model.values import ABSENT, as_text, lookup, paths_in
+from oloproof.model.values import ABSENT, as_text, lookup, parse_json, paths_in, texts_in
 
-_PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s\"]+)\s*\}\}")
+_LITERAL = r"\{\{\s*'(?P<literal>[^']*)'\s*\}\}"
+_PLACEHOLDER = re.compile(_LITERAL + r"|\{\{\s*(?P<path>[^{}\s\"'](?:[^{}]*[^{}\s])?)\s*\}\}")
+_VARIABLE = re.compile(_LITERAL + r"|\$\{(?P<name>\w+)\}")
+_OTHER_SYNTAX = re.compile(
+    r"\{%-?\s*\w+[^%]*%\}|\{\{\{[^{}]+\}\}\}|\$\{\w+:?[-?][^{}]*\}|\$\{env:\w+\}"
+    r"|\{\{\s*(?:[#/]|\w[^{}|(\[]*[|(\[])[^{}]*\}\}"
+)
+"""What other tools' templates have and ours do not: tags, triple braces, defaults and filters."""
+_STRING_OR_PLACEHOLDER = re.compile(r'"(?:[^"\\]|\\.)*"|' + _PLACEHOLDER.pattern)
+_JSON_START = re.compile(r'\s*(\[\s*)*(\{\s*["\'}]|\[\s*["{])')
 
 
-def _visible(case: Case) -> dict[str, Any]:
-    # `expected` is left out on purpose: a system must not see its reference.
+def values_of(case: Case) -> dict[str, Any]:
+    """What a template may name. `expected` is left out: a system must not see its reference."""
     return {"id": case.id, "input": case.input, "metadata": case.metadata}
 
 
-def placeholders(template: Any) -> Iterator[str]:
-    if isinstance(template, str):
-        yield from _PLACEHOLDER.findall(template)
-    elif isinstance(template, dict | list):
-        for child in template.values() if isinstance(template, dict) else template:
-            yield from placeholders(child)
-
-
-def fill_text(template: str, case: Case, escape: Callable[[str], str] = str) -> str:
-    return _PLACEHOLDER.sub(lambda m: escape(as_text(lookup(_visible(case), m[1]))), template)
-
-
-def fill(template: Any, case: Case) -> Any:
-    """A string that is only a placeholder takes the value's own type."""
+def map_text(template: Any, change: Callable[[str, str], Any], key: str = "") -> Any:
+    """A copy with each string replaced by `change(string, the key that holds it)`."""
     if isinstance(template, dict):
-        return {key: fill(child, case) for key, child in template.items()}
+        return {name: map_text(child, change, name) for name, child in template.items()}
     if isinstance(template, list):
-        return [fill(child, case) for child in template]
-    if not isinstance(template, str):
-        return template
-    whole = _PLACEHOLDER.fullmatch(template)
-    return lookup(_visible(case), whole[1]) if whole else fill_text(template, case)
+        return [map_text(child, change, key) for child in template]
+    return change(template, key) if isinstance(template, str) else template
+
+
+def has_placeholders(template: Any) -> bool:
+    return any(map(_PLACEHOLDER.search, texts_in(template)))
+
+
+def expand(text: str, value_of: Callable[[str, int], str]) -> str:
+    """Replace each `${NAME}` by `value_of(NAME, its position)`."""
+    return _VARIABLE.sub(lambda m: value_of(m["name"], m.start()) if m["name"] else m[0], text)
+
+
+def fill_text(template: str, values: dict[str, Any], escape: Callable[[str], str] = str) -> str:
+    def text_for(match: re.Match[str]) -> str:
+        return escape(as_text(lookup(values, match["path"])) if match["path"] else match["literal"])
+
+    return _PLACEHOLDER.sub(text_for, template)
+
+
+def fill(template: Any, values: dict[str, Any]) -> Any:
+    """A string that is only a placeholder takes the value's own type."""
+
+    def value_for(text: str, _key: str) -> Any:
+        whole = _PLACEHOLDER.fullmatch(text)
+        return lookup(values, whole["path"]) if whole and whole["path"] else fill_text(text, values)
+
+    return map_text(template, value_for)
+
+
+def from_json_text(body: str) -> Any:
+    """The object or list that a body spells as JSON, ABSENT if that is broken, or else the text."""
+    if not _JSON_START.match(body):
+        return body
+    # A placeholder outside quotes is quoted, which gives it its value's own type.
+    quoted = _STRING_OR_PLACEHOLDER.sub(
+        lambda m: m[0] if m[0][0] == '"' else json.dumps(m[0]), body
+    )
+    return parse_json(quoted.encode())
 
 
 def unfillable(template: Any, cases: Sequence[Case]) -> str | None:
-    """What is wrong, if some case lacks a value that the template names."""
-    for path in dict.fromkeys(placeholders(template)):
+    """What is wrong, if the template has syntax that is not ours or names what a case lacks."""
+    texts = [re.sub(_LITERAL, "", text) for text in texts_in(template)]
+    for found in filter(None, map(_OTHER_SYNTAX.search, texts)):
+        return (
+            f"`{found[0][:80]}` cannot be filled: a template has no filters, tags or defaults. "
+            "Write a path such as {{input.question}}, or a variable such as ${NAME}. To send the "
+            "text as it is, write {{ 'TEXT' }}."
+        )
+    for path in dict.fromkeys(m["path"] for text in texts for m in _PLACEHOLDER.finditer(text)):
         for case in cases:
-            if lookup(_visible(case), path) is ABSENT:
-                known = paths_in(_visible(case))
+            if lookup(values_of(case), path) is ABSENT:
+                known = paths_in(values_of(case))
                 return f"case `{case.id}` has no `{path}`. {suggest(path, known, 'values')}"
     return None

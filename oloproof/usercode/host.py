@@ -80,6 +80,7 @@ class CallResult(Record, frozen=True):
     media: tuple[MediaItem, ...] = ()
     latency_ms: float = 0.0
     timed_out: bool = False
+    retries: int = 0
     stop: tuple[int, str] | None = None
     """The exit code and message of an error that must end the run."""
 
@@ -105,6 +106,7 @@ async def _answer(function: Callable[..., Any], question: CallRequest) -> CallRe
     if question.case:
         current.set(question.case)
     argument = question.case.input if question.case else question.sample
+    recorded = question.case.recorded if question.case else []
     started = time.perf_counter()
     try:
         if inspect.iscoroutinefunction(function):
@@ -116,15 +118,15 @@ async def _answer(function: Callable[..., Any], question: CallRequest) -> CallRe
         if inspect.isawaitable(value):
             value = await value
         latency_ms = (time.perf_counter() - started) * 1000
-        media = tuple(question.case.recorded) if question.case else ()
-        return CallResult(_as_json_value(value), media=media, latency_ms=latency_ms)
+        return CallResult(_as_json_value(value), media=tuple(recorded), latency_ms=latency_ms)
     except MissingEvidenceError as error:
         return CallResult(failure=error.failure)
     except OloproofError as error:
         return CallResult(stop=(error.exit_code, str(error)))
     except BaseException as error:  # SystemExit too: user code must not end the gate.
         detail = str(error)[:100_000].encode(errors="backslashreplace").decode()
-        return CallResult(failure=Failure(type(error).__name__, detail=detail))
+        inputs = tuple(item for item in recorded if item.role == "input")
+        return CallResult(failure=Failure(type(error).__name__, detail=detail), media=inputs)
 
 
 def _plain(value: Any) -> Any:

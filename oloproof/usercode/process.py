@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import sys
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any, Protocol, Self
 
 import msgspec
+from msgspec.structs import replace
 from pydantic import PlainValidator, WithJsonSchema
 
 from oloproof.files import ProjectFiles
@@ -61,17 +63,20 @@ def code_digest(target: Any, files: ProjectFiles, with_state: bool = False) -> s
 MIN_IMPORT_TIMEOUT_S = 15
 _GRACE_S = 1.0
 _MAX_PRINTED_LINE = 1 << 20
+_CRASHED = CallResult(failure=Failure("CrashError", "the function ended or crashed its process"))
 _decode_reply = msgspec.json.Decoder(tuple[int, CallResult]).decode
 
 
 class HostLostError(Exception):
-    """The process died or froze. Any of the calls in flight may be to blame."""
+    """The process died or froze during a call. `answer` stands if that call is to blame."""
 
-    def __init__(self, answer: CallResult | None = None) -> None:
-        self.answer = answer
+    def __init__(self, answer: CallResult, was_alone: bool) -> None:
+        self.answer, self.was_alone = answer, was_alone
 
 
 class HostProcess:
+    """A process that has imported the function, and answers numbered requests on a pipe."""
+
     loaded: Loaded
 
     def __init__(
@@ -85,6 +90,7 @@ class HostProcess:
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[CallResult | None]] = {}
         self._tasks = [asyncio.create_task(_relay(process.stderr, printed))]
+        self._calls_lost = 0
         self.usable = True
 
     @classmethod
@@ -142,12 +148,12 @@ class HostProcess:
                 answer = await reply
         except TimeoutError:
             self._kill()
-            raise HostLostError(timeout_answer(self._timeout_s)) from None
+            raise HostLostError(timeout_answer(self._timeout_s), self._calls_lost == 1) from None
         finally:
             del self._waiting[number]
         if answer is None:
-            raise HostLostError
-        # A thread cannot be killed, so its process goes once the other calls are done.
+            raise HostLostError(_CRASHED, self._calls_lost == 1)
+        # After a timeout, kill the process once its other calls end: a thread cannot be killed.
         self.usable &= not answer.timed_out
         if not self.usable and not self._waiting:
             self._kill()
@@ -166,6 +172,8 @@ class HostProcess:
 
     def _kill(self) -> None:
         self.usable = False
+        unanswered = sum(not reply.done() or reply.cancelled() for reply in self._waiting.values())
+        self._calls_lost = self._calls_lost or unanswered
         if not self._requests.is_closing():
             self._requests.close()
         with suppress(ProcessLookupError, PermissionError):
@@ -176,7 +184,7 @@ class HostProcess:
 
     async def close(self) -> None:
         self._kill()
-        # A detached grandchild can hold the pipes open for ever.
+        # Wait only briefly, since a detached grandchild can hold the pipes open for ever.
         waits = [*self._tasks, asyncio.create_task(self._process.wait())]
         for task in (await asyncio.wait(waits, timeout=_GRACE_S))[1]:
             task.cancel()
@@ -197,8 +205,6 @@ async def _relay(stream: asyncio.StreamReader, printed: Callable[[str], None]) -
 Target = str | Callable[..., Any]
 """`module:function` runs in a process of its own; a function object runs in this one."""
 
-_CRASHED = CallResult(failure=Failure("CrashError", "the function ended or crashed its process"))
-
 
 class UserFunction(Protocol):
     loaded: Loaded
@@ -212,7 +218,7 @@ class _LocalFunction:
         self.loaded = Loaded(declaration_of(function), function_digest(function))
 
     async def ask(self, question: CallRequest) -> CallResult:
-        # A copy, because the function may change its argument.
+        # Pass a copy, because the function may change its argument.
         copy = msgspec.json.decode(msgspec.json.encode(question), type=CallRequest)
         return await invoke(self._function, copy, self._timeout_s)
 
@@ -220,8 +226,8 @@ class _LocalFunction:
 class _IsolatedFunction:
     """All calls share one process, so a model is loaded once.
 
-    When that process is lost, each call that was in flight is made again alone. Only the
-    one that brings down a process by itself goes missing.
+    A call that brings down a process by itself is missing. When several were in flight, each is
+    made again alone, which counts as a retry.
     """
 
     loaded: Loaded
@@ -242,15 +248,19 @@ class _IsolatedFunction:
             return self._hosts[role]
 
     async def ask(self, question: CallRequest) -> CallResult:
+        shared, started = await self.host(), time.perf_counter()
         try:
-            return await (await self.host()).ask(question)
-        except HostLostError:
-            pass
+            return await shared.ask(question)
+        except HostLostError as lost:
+            if lost.was_alone:
+                return lost.answer
+        lost_ms = (time.perf_counter() - started) * 1000
         async with self._alone:
             try:
-                return await (await self.host("alone")).ask(question)
+                answer = await (await self.host("alone")).ask(question)
             except HostLostError as lost:
-                return lost.answer or _CRASHED
+                answer = lost.answer
+        return replace(answer, retries=1, latency_ms=lost_ms + answer.latency_ms)
 
     async def close(self) -> None:
         await asyncio.gather(*(host.close() for host in self._started))
@@ -271,12 +281,20 @@ async def open_function(
         await function.close()
 
 
-async def answer_of(function: UserFunction, question: CallRequest) -> CallResult:
-    """A good answer, or the error that the function's outcome stands for."""
+async def ask(function: UserFunction, question: CallRequest) -> CallResult:
+    """Call the function. Raises an error that must end the run, and scrubs any other."""
     answer = await function.ask(question)
     if answer.stop:
         exit_code, message = answer.stop
         raise (ConfigError if exit_code == ExitCode.CONFIGURATION else OloproofError)(message)
     if failure := answer.failure:
-        raise MissingEvidenceError(failure.kind, failure.summary, excerpt(failure.detail, 1000))
+        return replace(answer, failure=replace(failure, detail=excerpt(failure.detail, 1000)))
+    return answer
+
+
+async def answer_of(function: UserFunction, question: CallRequest) -> CallResult:
+    """Like `ask`, but a failure raises MissingEvidenceError."""
+    answer = await ask(function, question)
+    if failure := answer.failure:
+        raise MissingEvidenceError(failure.kind, failure.summary, failure.detail)
     return answer
