@@ -23,19 +23,9 @@ from oloproof.model.validation import Draw, Label
 from oloproof.report.html import TEMPLATES
 from oloproof.secrets import describe_error, excerpt
 from oloproof.suite.suite import load_suite
-from oloproof.workbench.labelling import label, queue, validation_page
-from oloproof.workbench.library import Library, NotFoundError, project_library
-from oloproof.workbench.pages import (
-    MEDIA_PATH,
-    case,
-    case_by_id,
-    cases,
-    locate,
-    media_response,
-    run,
-    runs,
-)
-from oloproof.workbench.site import Listener, NotReadyError, Site, Visit, templates
+from oloproof.workbench import labelling, media, pages
+from oloproof.workbench.library import Library, NotFoundError, NotReadyError, project_library
+from oloproof.workbench.site import Listener, Site, Visit, templates
 
 Handler = Callable[[Visit], Response]
 
@@ -43,8 +33,8 @@ MAX_FORM_BYTES = 4096
 _STATIC = Path(__file__).parent / "static"
 _ASSETS = {
     "style.css": ("text/css", [TEMPLATES / "style.css", _STATIC / "workbench.css"]),
-    "workbench.js": ("text/javascript", [_STATIC / "workbench.js", _STATIC / "collected.js"]),
     "icon.svg": ("image/svg+xml", [_STATIC / "icon.svg"]),
+    **{script.name: ("text/javascript", [script]) for script in _STATIC.glob("*.js")},
 }
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -56,18 +46,20 @@ _HEADERS = {
 
 
 def application(site: Site, own_routes: Sequence[Route]) -> Starlette:
+    """The pages that every site has, after `own_routes`. Templates are compiled up front."""
     for name in templates.list_templates(["html"]):
         templates.get_template(name)
     return Starlette(
         routes=[
             *own_routes,
-            route(site, "GET /", runs),
-            route(site, "GET /runs/{run}", run),
-            route(site, "GET /runs/{run}/cases", cases),
-            route(site, "GET /runs/{run}/case", case_by_id),
-            route(site, "GET /runs/{run}/cases/{position:int}", case),
-            route(site, "GET /runs/{run}/review", queue),
-            route(site, "POST /runs/{run}/review", label),
+            route(site, "GET /", pages.runs),
+            route(site, "GET /runs/{run}", pages.run),
+            route(site, "GET /runs/{run}/slices", pages.slices),
+            route(site, "GET /runs/{run}/cases", pages.cases),
+            route(site, "GET /runs/{run}/case", pages.case_by_id),
+            route(site, "GET /runs/{run}/cases/{position:int}", pages.case),
+            route(site, "GET /runs/{run}/review", labelling.queue),
+            route(site, "POST /runs/{run}/review", labelling.label),
             route(site, "GET /static/{name}", _asset, public=True),
             route(site, "GET /{elsewhere:path}", _nowhere),
         ]
@@ -77,7 +69,10 @@ def application(site: Site, own_routes: Sequence[Route]) -> Starlette:
 def route(
     site: Site, spec: str, handler: Handler, public: bool = False, max_bytes: int = MAX_FORM_BYTES
 ) -> Route:
-    """Paths under /api/ are for programs: they take a token, and answer errors in plain text."""
+    """Serve `handler` at a `spec` such as `GET /runs`, to people who are signed in.
+
+    Paths under /api/ are for programs: they take a token, and answer errors in plain text.
+    """
     method, path = spec.split()
     for_programs = path.startswith("/api/")
 
@@ -111,10 +106,12 @@ def route(
 
 
 def _foreign(site: Site, request: Request, needs_origin: bool) -> str | None:
-    """Host stops DNS rebinding, and Origin stops another site's forms and scripts."""
+    """Why a request is refused: a foreign Host is DNS rebinding, a foreign Origin another site."""
     own = site.origin_for(request)
     if own is None:
-        return "Refused: this server does not go by the name in the Host header."
+        return (
+            f"Refused: this server does not go by the name in the Host header. {site.host_advice}"
+        )
     if request.headers.get("origin", None if needs_origin else own) != own:
         return "Refused: the request did not come from this site's own pages."
     return None
@@ -156,7 +153,10 @@ _CHECKED_WITH_PAGE = 2_000_000
 
 
 class Workbench(Site):
+    """The site on one machine. It has no sign-in, and reads the project's own files."""
+
     hosted = False
+    host_advice = "Open it at 127.0.0.1 or localhost."
 
     def __init__(self, library: Library, config: Path, by: str) -> None:
         self.library, self._config, self._by = library, config, by
@@ -170,28 +170,27 @@ class Workbench(Site):
         return self._by
 
     def why_hidden(self, item: MediaItem) -> str:
-        found = None if item.size > _CHECKED_WITH_PAGE else locate(item, self._root)
-        return found if isinstance(found, str) else ""
+        return "" if item.size > _CHECKED_WITH_PAGE else media.why_gone(item, self._config)
 
     def labels(self, run: Run, criterion: str) -> dict[str, Label]:
         return labels.read_labels(self._root, criterion)
 
     def save_label(self, run: Run, criterion: str, drawn: Sequence[Draw], label: Label) -> None:
         # The cases drawn so far give the same sample as the whole run does.
-        cases = self.library.cases(run.id, (draw.position for draw in drawn))
+        cases = self.library.cases(run.id, [draw.position for draw in drawn])
         labels.merge_labels(self._root, replace(run, cases=(*cases.values(),)), criterion, [label])
 
     def remove_label(self, run: Run, criterion: str, key: str) -> None:
         labels.remove_label(self._root, criterion, key)
 
-    def media(self, visit: Visit) -> Response:
+    def file(self, visit: Visit) -> Response:
         record = self.library.case(visit.run.id, visit.request.path_params["position"])
-        return media_response(visit.request, record, self._root)
+        return media.file_response(visit.request, record, visit.run, self._config)
 
     def validate(self, visit: Visit) -> Response:
         suite, run = load_suite(self._config), self.library.load(visit.run.id)
         report = validate_judge(suite, visit.asked("criterion"), runs=[run])
-        return validation_page(visit, report)
+        return labelling.validation_page(visit, report)
 
 
 def serve_workbench(config: Path, run_files: Sequence[Path], port: int, by: str | None) -> None:
@@ -200,7 +199,7 @@ def serve_workbench(config: Path, run_files: Sequence[Path], port: int, by: str 
         for newest in library.run_ids()[:1]:
             library.prepare(newest)
         own_routes = [
-            route(site, f"GET {MEDIA_PATH}", site.media),
+            *(route(site, f"GET {path}", site.file) for path in media.FILE_PATHS),
             route(site, "POST /runs/{run}/validate", site.validate),
         ]
         app = application(site, own_routes)

@@ -13,12 +13,13 @@ import msgspec
 
 from oloproof.egress import egress_of, restrict
 from oloproof.engine.loop import run_to_end
+from oloproof.engine.stored_runs import Deciding, decide_stored
 from oloproof.files import MB
 from oloproof.http_client import Client, Reply
 from oloproof.judges import labels
 from oloproof.model.case import CaseRecord
 from oloproof.model.errors import ConfigError, MissingEvidenceError, OloproofError
-from oloproof.model.run import Egress, Run
+from oloproof.model.run import Egress, Observer, Run
 from oloproof.model.validation import Label
 from oloproof.model.values import Record
 from oloproof.report.html import content_slots, note_slots
@@ -36,6 +37,12 @@ T = TypeVar("T")
 
 _ORIGIN = re.compile(r"(https?)://([a-z0-9._-]+|\[[0-9a-f:]+\])(?::(\d{1,5}))?/?")
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
+_REFUSALS = {
+    401: "OLOPROOF_TOKEN is wrong or revoked, or was made for another workspace. On the server, "
+    "run `oloproof workspace add NAME` with the same --data as `workspace serve`.",
+    413: "a proxy refused the size of the request. Raise its limit (nginx: client_max_body_size).",
+    502: "a proxy answered that it cannot reach the workspace. Is the workspace running?",
+}
 
 
 class Push(Record, frozen=True):
@@ -46,6 +53,8 @@ class Push(Record, frozen=True):
 
 class Receipt(Record, frozen=True):
     stored_run: str
+    lacking_baseline: str | None = None
+    """The id of the run's baseline, if the workspace does not have it."""
 
 
 class Collector(Record, frozen=True):
@@ -59,6 +68,8 @@ class Trust(Record, frozen=True):
     origin: str
     public_key: dict[str, str]
     """A JSON Web Key."""
+    others: list[str] = []
+    """The other collectors that serve the same projects."""
 
 
 class WorkspaceLabel(Record, frozen=True):
@@ -72,7 +83,7 @@ class WorkspaceLabel(Record, frozen=True):
 
 
 def document(part: Part, record: CaseRecord, run: Run) -> bytes:
-    """The notes are apart, so that a blind reviewer's browser never holds them."""
+    """One part of a case, as a collector serves it. A blind review never fetches the notes."""
     slots = content_slots(record, run) if part == "content" else note_slots(record)
     return msgspec.json.encode(slots, order="sorted")
 
@@ -118,20 +129,23 @@ class WorkspaceClient:
                 "the machine that serves the workspace."
             )
 
-    def push(self, run: Run, config: Path) -> tuple[Egress, ...]:
-        """Returns what was withheld. Of the run's `egress` and the suite's, the stricter holds."""
+    def push(self, run: Run, config: Path) -> tuple[tuple[Egress, ...], str | None]:
+        """Send a run as `oloproof gate` would decide it, and its baseline if that is needed.
+
+        Returns what was withheld, and the id of a baseline that neither side has. Of the run's
+        `egress` and the suite's, the stricter holds.
+        """
         allowed = set(egress_of(run, ()))
-        if config.is_file() and (settings := _settings(config)).project == run.project:
+        settings = _settings(config) if config.is_file() else None
+        if settings and settings.project == run.project:
             allowed &= set(settings.egress or ())
-        sent = restrict(run, allowed)
-        body = msgspec.json.encode(Push(sent, [seal(case, run) for case in run.cases]))
-        if len(body) > MAX_PUSH_BYTES:
-            raise ConfigError(
-                f"{run.id} is over the limit of {MAX_PUSH_BYTES // MB} MB for a push. "
-                "Withhold more under `egress`, and let `oloproof collect` serve the content."
-            )
-        decode(self._send("/runs", body), Receipt)
-        return sent.withheld
+            with suppress(ConfigError):  # The present policy may not fit an older run.
+                run = decide_stored(run, None, Deciding(config, Observer()), gating=False).run
+        withheld, lacking = self._push(run, allowed)
+        if lacking and (baseline := _stored(lacking, config)):
+            self._push(baseline, allowed & set(egress_of(baseline, ())))
+            return withheld, None
+        return withheld, lacking
 
     def pull(self, config: Path) -> dict[str, int]:
         """Bring the project's labels up to date. Returns how many changed, by criterion."""
@@ -142,7 +156,7 @@ class WorkspaceClient:
         changed: dict[str, int] = defaultdict(int)
         for (criterion, run_id), batch in batches.items():
             made = [Label(x.key, x.passed, x.by, x.at) for x in batch if x.passed is not None]
-            run = self._run(run_id, config)
+            run = _stored(run_id, config) or decode_run(self._send(f"/runs/{run_id}"), run_id)
             changed[criterion] += labels.merge_labels(root, run, criterion, made)
             held = labels.read_labels(root, criterion)
             for undo in (label for label in batch if label.passed is None):
@@ -154,11 +168,15 @@ class WorkspaceClient:
     def announce(self, collector: Collector) -> Trust:
         return decode(self._send("/collectors", msgspec.json.encode(collector)), Trust)
 
-    def _run(self, run_id: str, config: Path) -> Run:
-        """A run that was pushed from another machine is known only to the workspace."""
-        with suppress(ConfigError), open_store(config) as store:
-            return store.load(store.resolve(run_id))
-        return decode_run(self._send(f"/runs/{run_id}"), run_id)
+    def _push(self, run: Run, allowed: set[Egress]) -> tuple[tuple[Egress, ...], str | None]:
+        sent = restrict(run, allowed)
+        body = msgspec.json.encode(Push(sent, [seal(case, run) for case in run.cases]))
+        if len(body) > MAX_PUSH_BYTES:
+            raise ConfigError(
+                f"{run.id} is over the limit of {MAX_PUSH_BYTES // MB} MB for a push. "
+                "Withhold more under `egress`, and let `oloproof collect` serve the content."
+            )
+        return sent.withheld, decode(self._send("/runs", body), Receipt).lacking_baseline
 
     def _send(
         self, path: str, body: bytes | None = None, query: dict[str, str] | None = None
@@ -179,13 +197,25 @@ class WorkspaceClient:
         try:
             reply = run_to_end(exchange())
         except MissingEvidenceError as error:
-            raise OloproofError(f"{self.origin}: {error}. Is the workspace running?") from None
+            remedy = "Is the workspace running?"
+            if "CERTIFICATE_VERIFY_FAILED" in str(error) or "certificate" in str(error):
+                remedy = (
+                    "Its certificate is not trusted. If your own authority issued it, set "
+                    "SSL_CERT_FILE to that authority's PEM file."
+                )
+            raise OloproofError(f"{self.origin}: {error}. {remedy}") from None
         if reply.status == 200:
             return reply.body
-        if reply.status == 401:
-            raise ConfigError(f"{self.origin} refused OLOPROOF_TOKEN: it is wrong or revoked.")
-        said = excerpt(reply.text) if reply.content_type == "text/plain" else reply.describe()
+        said = excerpt(reply.text, 400) if reply.content_type == "text/plain" else reply.describe()
+        said = _REFUSALS.get(reply.status, said)
         raise (ConfigError if reply.status < 500 else OloproofError)(f"{self.origin}: {said}")
+
+
+def _stored(run_id: str, config: Path) -> Run | None:
+    """The run with this id, if the project's store has it."""
+    with suppress(ConfigError), open_store(config) as store:
+        return store.load(run_id) if store.has_run(run_id) else None
+    return None
 
 
 def _settings(config: Path) -> Config:

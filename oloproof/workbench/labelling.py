@@ -12,7 +12,9 @@ from oloproof.model.result import Bounds
 from oloproof.model.run import Metric
 from oloproof.model.validation import CHANCE, Draw, Share, ValidationReport
 from oloproof.report.figures import Figures
-from oloproof.report.view import Row, Scale
+from oloproof.report.html import MAX_TEXT
+from oloproof.report.plot import Scale
+from oloproof.report.view import Figure, Row
 from oloproof.workbench.library import MAX_SAMPLE
 from oloproof.workbench.site import Visit
 
@@ -33,7 +35,8 @@ def queue(visit: Visit) -> Response:
     if number:
         draw = sample[number - 1]
         record = visit.site.library.case(run.id, draw.position)
-        view = visit.view(run, draw.position, record, blind=True)._replace(attempt=draw.replicate)
+        view = visit.view(run, draw.position, record, limit=MAX_TEXT, blind=True)
+        view = view._replace(attempt=draw.replicate)
     return visit.page(
         "review.html",
         metric=judged_metric(run, criterion),
@@ -46,7 +49,8 @@ def queue(visit: Visit) -> Response:
         last=max(own, key=lambda label: label.at, default=None),
         larger=min(len(drawn), size + FURTHER),
         # Nobody may label what they cannot see. A collector's content lifts this in the browser.
-        unseen=bool({"raw_inputs", "raw_outputs"} & set(run.withheld)),
+        unseen=bool({"raw_inputs", "raw_outputs"} & set(run.withheld))
+        and not visit.site.collectors(run),
         labels_file=labels_file(criterion),
         criterion_argument=shlex.quote(criterion),
     )
@@ -69,10 +73,7 @@ def label(visit: Visit) -> Response:
 
 def _sample(visit: Visit) -> list[Draw]:
     criterion = judged_metric(visit.run, visit.asked("criterion")).id
-    drawn = visit.overview().samples.get(criterion, "A review takes no baseline.")
-    if isinstance(drawn, str):
-        raise ConfigError(drawn)
-    return drawn
+    return visit.site.library.sample(visit.run, criterion)
 
 
 _RATE = Metric("agreement", "rate", source="", version="")
@@ -98,14 +99,12 @@ def _row(title: str, share: Share, needed: float) -> Row:
     estimate = share.right / share.total if share.total else None
     bounds, figures = Bounds(estimate, share.lower, share.upper, 0, 0, "", 0.95), Figures(_RATE)
     return Row(
-        metric=title,
-        scope="",
-        badge="",
-        estimate=figures.estimate(bounds) or "–",
-        interval=figures.interval(bounds),
-        tally=f"{share.right} / {share.total} · needs {figures.level(needed)}",
-        levels="",
-        plot=Scale(_RATE, (0, 1), of_changes=False).plot(bounds, [(needed, False)]),
-        state="PASS" if share.lower >= needed else "INSUFFICIENT_EVIDENCE",
-        rulings=[],
+        title,
+        Figure(
+            figures.estimate(bounds),
+            figures.interval(bounds),
+            f"{share.right} / {share.total} · needs {figures.level(needed)}",
+            Scale(_RATE, (0, 1), of_changes=False).plot(bounds, [(needed, False)]),
+            "PASS" if share.lower >= needed else "INSUFFICIENT_EVIDENCE",
+        ),
     )

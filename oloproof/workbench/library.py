@@ -1,242 +1,242 @@
-"""The runs that a site shows, with a kept overview of each."""
+"""The runs that a site shows, and what it has worked out about each."""
 
 import tempfile
 import threading
-from array import array
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from oloproof.files import ProjectFiles
-from oloproof.gate.decide import decide
+from oloproof.engine import comparison
 from oloproof.gate.rule_kinds import check_rules
 from oloproof.judges.files import with_validations
 from oloproof.judges.labels import draw_sample
-from oloproof.model.case import CaseRecord, CaseState
+from oloproof.model.case import CaseRecord
 from oloproof.model.errors import ConfigError
-from oloproof.model.policy import Policy, Rule
-from oloproof.model.result import Result
-from oloproof.model.run import Run
+from oloproof.model.policy import Policy
+from oloproof.model.run import Run, RunStatus, SystemInfo
 from oloproof.model.validation import Draw
-from oloproof.model.values import Record, digest
-from oloproof.report.view import MAX_ROWS, Summary, quote, summarise
-from oloproof.run_file import read_run
-from oloproof.store import BrowsableStore, store_folder
-from oloproof.suite.policy import load_policy, project_files
+from oloproof.model.values import Record, as_json, digest
+from oloproof.report.escape import quote
+from oloproof.run_file import decode_case, read_run
+from oloproof.store import RUN_NUMBER, Store, store_folder
+from oloproof.suite.policy import project_files
+from oloproof.suite.suite import load_suite
+from oloproof.workbench.overview import Overview, build_overview, search_texts
 
-FORMAT_VERSION = 1
+T = TypeVar("T")
+
 MAX_SAMPLE = 1000
-PREVIEWED = 10
-
-
-class Overview(Record, frozen=True):
-    summary: Summary
-    groups: dict[str, bytes]
-    """Packed positions of cases, by `STATE`, `STATE/CRITERION` or `slice/KEY=VALUE`."""
-    slices: list[str]
-    broke: dict[int, tuple[str, ...]]
-    """The first few cases that broke, with the criteria on which they did."""
-    samples: dict[str, list[Draw] | str]
-    """For each judged criterion, the outputs to label or why there are none."""
-
-    def positions(self, group: str) -> Sequence[int]:
-        return array("I", self.groups.get(group, b""))
-
-
-def build_overview(run: Run, baseline: Run | None, policy: Policy) -> Overview:
-    """`policy` is the project's present one, which a run from before an edit may not fit."""
-    notes = []
-    try:
-        check_rules(policy, run)
-    except ConfigError:
-        notes.append("The present policy does not fit this run, so the one it ran with decides.")
-        policy = run.policy
-    if policy.rules and _terms(policy) != _terms(run.policy):
-        notes.append("Decided by the present policy, which is not the one that it ran with.")
-    result = decide(run, policy if policy.rules else run.policy, baseline)
-    if _awaits_regrading(result):
-        notes.append(
-            f"The baseline was graded differently. {quote('oloproof compare')} grades it again, "
-            "and may decide otherwise; opening a page never calls an evaluator."
-        )
-    summary = summarise(result)
-    positions = {record.id: position for position, record in enumerate(run.cases)}
-    judged = [metric.id for metric in run.metrics if metric.judged and not baseline]
-    return Overview(
-        summary=replace(summary, notes=[*summary.notes, *notes]),
-        groups=_groups(result, positions),
-        slices=list(result.slices)[:MAX_ROWS],
-        broke={positions[move.after.id]: move.criteria for move in result.broke[:PREVIEWED]},
-        samples={criterion: _sample(run, criterion) for criterion in judged},
-    )
-
-
-def _terms(policy: Policy) -> set[Rule]:
-    return {replace(rule, place="") for rule in policy.rules}
-
-
-def _awaits_regrading(result: Result) -> bool:
-    alignment = result.run.alignment
-    if result.baseline is None or (alignment and alignment.baseline_id == result.baseline.id):
-        return False
-    return any(
-        (change.subject, change.action)
-        in (("evaluator", "added"), ("evaluator", "edited"), ("case", "edited"))
-        for change in result.changes
-    )
-
-
-def _groups(result: Result, positions: dict[str, int]) -> dict[str, bytes]:
-    run = result.run
-    groups: dict[str, list[int]] = defaultdict(list)
-    criteria = [metric.id for metric in run.metrics if metric.id == metric.source]
-    for position, record in enumerate(run.cases):
-        if not record.attempts and run.status == "stopped_early":
-            continue
-        groups[record.state].append(position)
-        for key, value in record.slices.items():
-            groups[f"slice/{key}={value}"].append(position)
-        for name in criteria:
-            if name not in record.excluded:
-                groups[f"{_state_on(record, name)}/{name}"].append(position)
-    for title, moves in (("broke", result.broke), ("fixed", result.fixed), ("flaky", result.flaky)):
-        for move in moves:
-            for group in (title, *(f"{title}/{name}" for name in move.criteria)):
-                groups[group].append(positions[move.after.id])
-    return {name: array("I", found).tobytes() for name, found in groups.items()}
-
-
-def _state_on(record: CaseRecord, criterion: str) -> CaseState:
-    """`CaseRecord.state`, on one criterion."""
-    state: CaseState = "passed" if record.attempts else "missing"
-    for attempt in record.attempts:
-        verdict = attempt.verdicts.get(criterion)
-        if verdict is None or verdict.outcome == "missing":
-            state = "missing"
-        elif verdict.outcome == "failed":
-            return "failed"
-    return state
-
-
-def _sample(run: Run, criterion: str) -> list[Draw] | str:
-    try:
-        return draw_sample(run, criterion, MAX_SAMPLE)
-    except ConfigError as error:
-        return str(error)
-
-
-# Two commits share a version number, and an overview must not outlive the code that made it.
-_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
-_CODE_VERSION = digest(FORMAT_VERSION, [path.stat().st_mtime_ns for path in _SOURCES])
-_decode = msgspec.msgpack.Decoder(Overview).decode
+_QUICKLY_READ = 5000
+"""A page waits for a run of up to this many cases. For a larger one it asks for patience."""
+_CASES_OF_RUN = f"FROM cases WHERE run = {RUN_NUMBER}"
+# The times of the source files stand for a version, since two commits can share a version number.
+_CODE_VERSION = digest(
+    sorted(p.stat().st_mtime_ns for p in Path(__file__).parents[1].rglob("*.py"))
+)
 
 
 class NotFoundError(ConfigError):
     """An address names nothing that is here."""
 
 
+class NotReadyError(Exception):
+    """The page will have something to show in a moment. The message says what it waits for."""
+
+
+class Listing(Record, frozen=True):
+    """The few fields of a run's header that name it."""
+
+    id: str
+    project: str
+    created_at: str
+    status: RunStatus
+    system: SystemInfo
+
+
+class BrowsableStore(Store):
+    def rows(self, query: str, *values: object) -> list[Any]:
+        with self._database:
+            return self._database.execute(query, values).fetchall()
+
+
 class Library:
     """Runs are handed out as headers, without their cases."""
 
-    def __init__(self, folders: Sequence[Path], project: ProjectFiles | None = None) -> None:
-        """With a `project`, runs are decided by its present policy and validations."""
-        self._folders, self._project = folders, project
-        # Work that nobody has asked for yet never stands in the way of work that someone has.
-        self._asked, self._unasked = ThreadPoolExecutor(3), ThreadPoolExecutor(1)
-        self._building: dict[str, Future[Overview]] = {}
+    def __init__(self, folders: Sequence[Path], config: Path | None = None) -> None:
+        """With a `config`, runs are decided by the policy and the validations beside it."""
+        self._folders, self._config = folders, config
+        # Background work has its own thread, so that it never delays a page that is being opened.
+        self._foreground, self._background = ThreadPoolExecutor(3), ThreadPoolExecutor(1)
+        self._building: dict[str, Future[bytes]] = {}
         self._lock = threading.Lock()
 
     def close(self) -> None:
-        for pool in (self._asked, self._unasked):
+        for pool in (self._foreground, self._background):
             pool.shutdown(cancel_futures=True)
 
     def run_ids(self) -> list[str]:
         """Newest first."""
-        return sorted({i for store in self._stores() for i in store.run_ids()}, reverse=True)
-
-    @contextmanager
-    def store_of(self, run_id: str) -> Iterator[BrowsableStore]:
-        for store in self._stores():
-            if store.has_run(run_id):
-                yield store
-                store.flush()
-                return
-        raise NotFoundError(f"There is no run `{run_id[:80]}` here.")
+        rows = (row for store in self._stores() for row in store.rows("SELECT id FROM runs"))
+        return sorted({run_id for (run_id,) in rows}, reverse=True)
 
     def header(self, run_id: str) -> Run:
-        with self.store_of(run_id) as store:
+        with self._store_of(run_id) as store:
             return store.header(run_id)
 
     def load(self, run_id: str) -> Run:
-        with self.store_of(run_id) as store:
+        with self._store_of(run_id) as store:
             return store.load(run_id)
 
-    def size(self, run_id: str) -> int:
-        with self.store_of(run_id) as store:
-            return store.size(run_id)
+    def own_baseline(self, run: Run) -> Run | None:
+        """The baseline that `run` was decided against, if it is here."""
+        with suppress(NotFoundError):
+            return self.header(comparison.remembered_baseline(run) or "")
+        return None
 
-    def cases(self, run_id: str, positions: Iterable[int]) -> dict[int, CaseRecord]:
-        with self.store_of(run_id) as store:
-            return store.cases_at(run_id, positions)
+    def listings(self) -> list[Listing]:
+        """Every run, newest first."""
+        rows = (row for store in self._stores() for row in store.rows("SELECT header FROM runs"))
+        found = (msgspec.json.decode(header, type=Listing) for (header,) in rows)
+        return sorted({run.id: run for run in found}.values(), key=lambda r: r.id, reverse=True)
+
+    def baselines_for(self, run: Run) -> list[Listing]:
+        others = (other for other in self.listings() if other.id != run.id)
+        return [o for o in others if o.project == run.project and o.status == "complete"]
+
+    def size(self, run_id: str) -> int:
+        query = f"SELECT coalesce(max(position) + 1, 0) {_CASES_OF_RUN}"
+        return int(self._rows(run_id, query)[0][0])
+
+    def cases(self, run_id: str, positions: Sequence[int]) -> dict[int, CaseRecord]:
+        """The cases at `positions`, in that order."""
+        chosen = "position IN (SELECT value FROM json_each(?))"
+        query = f"SELECT position, record {_CASES_OF_RUN} AND {chosen}"
+        found = dict(self._rows(run_id, query, as_json(list(positions))))
+        return {
+            position: decode_case(found[position]) for position in positions if position in found
+        }
 
     def case(self, run_id: str, position: int) -> CaseRecord:
         if record := self.cases(run_id, [min(position, 2**32)]).get(position):
             return record
         raise NotFoundError("This run has no such case.")
 
-    def baselines_for(self, run: Run, among: int = 30) -> list[Run]:
-        """The run that it was compared with, then the runs before it, then those after."""
-        ids = self.run_ids()
-        own = run.alignment and run.alignment.baseline_id
-        ids.sort(key=lambda run_id: (run_id != own, run_id > run.id))
-        others = (self.header(run_id) for run_id in ids[:among] if run_id != run.id)
-        return [o for o in others if o.project == run.project and o.status == "complete"]
+    def position_of(self, run_id: str, case_id: str, likely: int = 0) -> int | None:
+        """Find a case by its id. Ids have no index, so the `likely` position is tried first."""
+        for guess in (f"AND position = {likely:d}", ""):
+            query = f"SELECT position {_CASES_OF_RUN} AND id = ? {guess}"
+            if rows := self._rows(run_id, query, case_id):
+                return int(rows[0][0])
+        return None
 
-    def policy(self) -> Policy:
-        return load_policy(self._project) if self._project else Policy()
-
-    def overview(
-        self, run: Run, baseline: Run | None, policy: Policy, wait_s: float | None
-    ) -> Overview | None:
-        """None if it is not ready in time. With no time to wait, it is only queued."""
-        if self._project:
-            run = replace(run, metrics=with_validations(run.metrics, self._project))
-        key = run.id, baseline.id if baseline else "", digest(_CODE_VERSION, run, baseline, policy)
-        with self.store_of(run.id) as store:
-            if kept := store.overview(*key):
-                return _decode(kept)
+    def overview(self, run: Run, baseline: Run | None, wait_s: float | None = 0.01) -> Overview:
+        """Decide `run` as `oloproof gate` would, but without calling a model."""
+        policy = run.policy
+        if self._config:
+            files = project_files(self._config)
+            run = replace(run, metrics=with_validations(run.metrics, files))
+            policy = _fitting(comparison.present_policy(run, files), run)
 
         def build() -> Overview:
-            whole = replace(run, cases=self.load(run.id).cases)
-            overview = build_overview(whole, baseline and self.load(baseline.id), policy)
-            with self.store_of(run.id) as store:
-                store.put_overview(*key, msgspec.msgpack.encode(overview))
-            with self._lock:
-                del self._building[key[2]]
-            return overview
+            whole = replace(self.load(run.id), metrics=run.metrics)
+            return self._decide(whole, baseline and self.load(baseline.id), policy)
 
-        with self._lock:
-            work = self._building.get(key[2])
-            if work is None or (wait_s != 0 and work.cancel()):
-                pool = self._unasked if wait_s == 0 else self._asked
-                work = self._building[key[2]] = pool.submit(build)
-        if wait_s == 0 or not wait([work], wait_s).done:
-            return None
-        if work.exception():
-            self._building.pop(key[2], None)
-        return work.result()
+        name = baseline.id if baseline else ""
+        return self._kept(run, name, (baseline, policy), Overview, build, wait_s)
+
+    def sample(self, run: Run, criterion: str) -> list[Draw]:
+        """The outputs to label, in order."""
+
+        def build() -> list[Draw]:
+            return draw_sample(self.load(run.id), criterion, MAX_SAMPLE)
+
+        return self._kept(run, f"sample/{criterion}", (), list[Draw], build)
+
+    def texts(self, run: Run) -> list[str]:
+        """For each case, the text that a search reads."""
+        return self._kept(run, "search", (), list[str], lambda: search_texts(self.load(run.id)))
 
     def prepare(self, run_id: str) -> None:
-        """Work out a run and its likeliest comparison before anyone opens them."""
-        run, policy = self.header(run_id), self.policy()
-        if run.status != "running":
-            for baseline in [None, *self.baselines_for(run)[:1]]:
-                self.overview(run, baseline, policy, None)
+        """Decide a run before anyone opens it. An error is left for its page to show."""
+        run = self.header(run_id)
+        with suppress(NotReadyError, ConfigError):
+            self.overview(run, self.own_baseline(run), wait_s=None)
+
+    def _decide(self, run: Run, baseline: Run | None, policy: Policy) -> Overview:
+        unlike = baseline is not None and not (
+            comparison.remembered_baseline(run) == baseline.id
+            or comparison.graded_alike(run, baseline)
+        )
+        suite, uses_models = None, any(m.judged or m.served_by for m in run.metrics)
+        if unlike and not uses_models and self._config and self._config.is_file():
+            suite = load_suite(self._config)
+        result = comparison.compare_runs(run, baseline, policy=policy, suite=suite)
+        notes = []
+        if not comparison.same_policy(policy, run.policy):
+            notes.append("Decided by the present policy, which is not the one that it ran with.")
+        if unlike and not (result.run.alignment and result.run.alignment.regraded):
+            notes.append(
+                "The baseline was graded differently, so some cases may not be compared. "
+                f"{quote('oloproof compare')} grades it again; a page never calls a model."
+            )
+        return build_overview(result, notes)
+
+    def _kept(
+        self,
+        run: Run,
+        name: str,
+        inputs: object,
+        kind: type[T],
+        build: Callable[[], T],
+        wait_s: float | None = 0.01,
+    ) -> T:
+        """Return what `build` works out, which the store keeps until `run` or `inputs` change.
+
+        For a large run, raise NotReadyError after `wait_s`. With 0, the work is only queued.
+        """
+        if run.status == "running":
+            raise NotReadyError("This run is still going.")
+        key = digest(_CODE_VERSION, run, name, inputs)
+        query = "SELECT overview FROM overviews WHERE (run, baseline, fingerprint) = (?, ?, ?)"
+        if rows := self._rows(run.id, query, name, key):
+            return msgspec.msgpack.decode(rows[0][0], type=kind)
+
+        def build_and_keep() -> bytes:
+            data = msgspec.msgpack.encode(build())
+            self._rows(run.id, "REPLACE INTO overviews VALUES (?, ?, ?, ?)", name, key, data)
+            with self._lock:
+                del self._building[key]
+            return data
+
+        with self._lock:
+            work = self._building.get(key)
+            if work is None or (wait_s != 0 and work.cancel()):
+                pool = self._background if wait_s == 0 else self._foreground
+                work = self._building[key] = pool.submit(build_and_keep)
+        size = self.size(run.id)
+        if not wait([work], None if wait_s and size <= _QUICKLY_READ else wait_s).done:
+            raise NotReadyError(f"Reading {size:,} cases. This is done once.")
+        if work.exception():
+            self._building.pop(key, None)
+        return msgspec.msgpack.decode(work.result(), type=kind)
+
+    def _rows(self, run_id: str, query: str, *values: object) -> list[Any]:
+        """Run a query, whose first value is `run_id`, in the store that holds that run."""
+        with self._store_of(run_id) as store:
+            return store.rows(query, run_id, *values)
+
+    @contextmanager
+    def _store_of(self, run_id: str) -> Iterator[BrowsableStore]:
+        for store in self._stores():
+            if store.has_run(run_id):
+                yield store
+                return
+        raise NotFoundError(f"There is no run `{run_id[:80]}` here.")
 
     def _stores(self) -> Iterator[BrowsableStore]:
         for folder in self._folders:
@@ -245,17 +245,23 @@ class Library:
                     yield store
 
 
+def _fitting(policy: Policy, run: Run) -> Policy:
+    """`policy`, or the run's own if that one names a metric which the run does not have."""
+    try:
+        check_rules(policy, run)
+    except ConfigError:
+        return run.policy
+    return policy
+
+
 @contextmanager
 def project_library(config: Path, run_files: Sequence[Path]) -> Iterator[Library]:
-    """Run files go into a store that lasts as long as the library. The project's copy wins."""
-    files = project_files(config)
+    """The project's runs, and those of `run_files`, which go into a temporary store."""
     with ExitStack() as cleanup:
-        folders = [store_folder(files.root)]
+        folders = [store_folder(config.absolute().parent)]
         if run_files:
             folders.append(Path(cleanup.enter_context(tempfile.TemporaryDirectory())))
-            with BrowsableStore(folders[-1]) as store:
+            with Store(folders[-1]) as store:
                 for path in run_files:
                     store.add_run(read_run(path))
-        library = Library(folders, files)
-        cleanup.callback(library.close)
-        yield library
+        yield cleanup.enter_context(closing(Library(folders, config)))

@@ -1,188 +1,163 @@
 """The pages of runs and cases."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
-from pathlib import Path
+from os.path import commonprefix
 
-from starlette.requests import Request
-from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse, Response
+from msgspec.structs import replace
+from starlette.responses import RedirectResponse, Response
 
-from oloproof.files import media_root
-from oloproof.media.files import checked_path
-from oloproof.media_formats import FORMATS, UNKNOWN_TYPE
-from oloproof.model.case import CaseRecord, MediaItem
-from oloproof.model.errors import MediaChangedError, MissingEvidenceError
-from oloproof.model.values import ABSENT, texts_in
+from oloproof.gate.columns import PairedRuns
+from oloproof.model.case import CaseRecord
+from oloproof.model.run import Alignment
+from oloproof.report.escape import shorten
 from oloproof.report.html import MAX_REPORTED_TEXT, MAX_TEXT, CaseView, Listed, case_view
-from oloproof.workbench.library import PREVIEWED, NotFoundError
-from oloproof.workbench.site import NotReadyError, Visit
-
-CASES_PER_PAGE = 50
-_MAX_SEARCH = 200
-_FILTERS = ("show", "criterion", "slice")
-
-
-def cases(visit: Visit) -> Response:
-    library, run, page = visit.site.library, visit.run, visit.number("page", 1, 10**9)
-    positions, words = _filtered(visit), visit.asked("q").strip()[:_MAX_SEARCH]
-    # One case more than fits tells whether there is a next page.
-    start, stop = (page - 1) * CASES_PER_PAGE, page * CASES_PER_PAGE + 1
-    if words:
-        allowed = positions if isinstance(positions, range) else set(positions)
-        with library.store_of(run.id) as store:
-            found = store.mentioning(run.id, words)
-            matches = (pair for pair in found if pair[0] in allowed and _says(pair[1], words))
-            records = dict(islice(matches, start, stop))
-    else:
-        records = library.cases(run.id, positions[start:stop])
-    overview = None
-    with suppress(NotReadyError):
-        overview = visit.overview(wait_s=0)
-    shown = islice(records.items(), CASES_PER_PAGE)
-    return visit.page(
-        "cases.html",
-        rows={position: case_view(record, run, limit=2000) for position, record in shown},
-        overview=overview,
-        criteria=[metric.id for metric in run.metrics if metric.id == metric.source],
-        filters={name: visit.asked(name) for name in _FILTERS},
-        words=words,
-        page=page,
-        start=start,
-        total=None if words else len(positions),
-        more=len(records) > CASES_PER_PAGE,
-    )
-
-
-def case(visit: Visit) -> Response:
-    position = visit.request.path_params["position"]
-    record, positions = visit.site.library.case(visit.run.id, position), _filtered(visit)
-    earlier, later = bisect_left(positions, position), bisect_right(positions, position)
-    return visit.page(
-        "case.html",
-        view=visit.view(visit.run, position, record),
-        before=counterpart(visit, position, record, MAX_TEXT),
-        filters={name: visit.asked(name) for name in _FILTERS},
-        previous=positions[earlier - 1] if earlier else None,
-        next=positions[later] if later < len(positions) else None,
-        rank=later,
-        total=len(positions),
-    )
-
-
-def case_by_id(visit: Visit) -> Response:
-    with visit.site.library.store_of(visit.run.id) as store:
-        position = store.position_of(visit.run.id, visit.asked("id"))
-    if position is None:
-        raise NotFoundError("This run has no such case.")
-    return RedirectResponse(visit.link(f"/cases/{position}"), 303)
-
-
-def counterpart(visit: Visit, position: int, record: CaseRecord, limit: int) -> CaseView | None:
-    """The baseline's case with the same id and input."""
-    if (baseline := visit.baseline) is None:
-        return None
-    with visit.site.library.store_of(baseline.id) as store:
-        found = store.position_of(baseline.id, record.id, likely=position)
-    if found is None or not record.same_input(old := visit.site.library.case(baseline.id, found)):
-        return None
-    return visit.view(baseline, found, old, limit)
-
-
-def _filtered(visit: Visit) -> Sequence[int]:
-    show, criterion, scope = map(visit.asked, _FILTERS)
-    groups = [f"{show}/{criterion}" if criterion else show] * bool(show)
-    groups += [f"slice/{scope}"] * bool(scope)
-    if not groups and not criterion:
-        return range(visit.site.library.size(visit.run.id))
-    overview = visit.overview()
-    chosen = [overview.positions(group) for group in groups]
-    if criterion and not show:
-        states = (overview.positions(f"{s}/{criterion}") for s in ("passed", "failed", "missing"))
-        chosen.append(sorted(position for found in states for position in found))
-    return sorted(set(chosen[0]).intersection(chosen[1])) if len(chosen) > 1 else chosen[0]
-
-
-def _says(record: CaseRecord, words: str) -> bool:
-    """The store also finds the words in keys and digests, which nobody searches for."""
-    values = [record.id, *(attempt.execution.output for attempt in record.attempts)]
-    if record.case:
-        values += [record.case.input, record.case.expected]
-    texts = texts_in([value for value in values if value is not ABSENT])
-    return words.lower() in "\0".join(texts).lower()
-
+from oloproof.report.view import telling_attempt
+from oloproof.workbench.library import NotFoundError, NotReadyError
+from oloproof.workbench.overview import folded
+from oloproof.workbench.site import Visit
 
 RUNS_PER_PAGE = 25
+ROWS_PER_PAGE = 50
+PREVIEWED = 10
+_FILTERS = ("show", "criterion", "slice", "cause", "q")
 
 
 def runs(visit: Visit) -> Response:
-    library, page = visit.site.library, visit.number("page", 1, 10**6)
-    ids, policy = library.run_ids(), library.policy()
-    rows = []
-    for header in map(library.header, ids[(page - 1) * RUNS_PER_PAGE : page * RUNS_PER_PAGE]):
-        # A run that was made against a baseline must not look allowed for want of it.
-        against = header.alignment and header.alignment.baseline_id
-        baseline = library.header(against) if against and against in ids else None
-        finished = header.status != "running"
-        overview = library.overview(header, baseline, policy, 0) if finished else None
-        rows.append((header, baseline, overview and overview.summary))
-    response = visit.page("runs.html", rows=rows, page=page, more=len(ids) > page * RUNS_PER_PAGE)
+    library, rows = visit.site.library, []
+    page = visit.page_of(library.run_ids(), RUNS_PER_PAGE)
+    for header in map(library.header, page.items):
+        baseline, summary = library.own_baseline(header), None
+        with suppress(NotReadyError):
+            summary = library.overview(header, baseline, wait_s=0).summary
+        rows.append((header, baseline, summary))
+    response = visit.page("runs.html", rows=rows, page=page)
     if not rows or not all(summary for *_, summary in rows):
         response.headers["Refresh"] = "2"
     return response
 
 
 def run(visit: Visit) -> Response:
-    library, overview = visit.site.library, visit.overview()
-    failed = dict.fromkeys(overview.positions("failed")[:PREVIEWED], ())
-    chosen = overview.broke if visit.baseline else failed
-    previewed = {}
-    for position, record in library.cases(visit.run.id, chosen).items():
-        criteria = chosen[position]
-        after = visit.view(visit.run, position, record, MAX_REPORTED_TEXT, criteria)
-        before = counterpart(visit, position, record, MAX_REPORTED_TEXT)
-        previewed[position] = Listed(criteria, after, before)
+    """The decision, with the first cases that broke or fell, or else the first that failed."""
+    library, overview = visit.site.library, visit.overview
+    summary = overview.summary
+    telling = [name for name in overview.moves if name not in ("fixed", "flaky")]
+    previews = []
+    for name in [name for name in telling if summary.lists[name].count] or ["failed"]:
+        moves, listed = overview.moves_in(name), {}
+        first = overview.positions(name)[:PREVIEWED]
+        for position, record in library.cases(visit.run.id, first).items():
+            criteria, movement = moves.get(position, ((), ""))
+            after = visit.view(visit.run, position, record, criteria)
+            before = _before(visit, position, record, criteria)
+            listed[position] = Listed(criteria, after, before, movement)
+        previews.append((summary.lists[name], listed))
     return visit.page(
         "run.html",
-        summary=overview.summary,
-        previewed=previewed,
+        summary=replace(summary, slices=summary.slices[:PREVIEWED]),
+        previews=previews,
         baselines=library.baselines_for(visit.run),
     )
 
 
-MEDIA_PATH = "/runs/{run}/cases/{position:int}/media/{attempt:int}/{index:int}"
-_SVG = "image/svg+xml"
-_SUBTYPES = {known.mime_type.partition("/")[2] for known in FORMATS}
+def slices(visit: Visit) -> Response:
+    summary = visit.overview.summary
+    page = visit.page_of(summary.slices, ROWS_PER_PAGE)
+    return visit.page("slices.html", summary=summary, page=page)
 
 
-def shown_type(item: MediaItem) -> str:
-    """A record can claim any type, and `text/html` must never be believed."""
-    kind, _, subtype = item.mime_type.partition("/")
-    if kind in ("image", "audio", "video") and subtype in _SUBTYPES:
-        return item.mime_type
-    # An <img> runs no script, and shows other formats whatever their type is said to be.
-    return _SVG if item.mime_type == _SVG or item.name.lower().endswith(".svg") else UNKNOWN_TYPE
+def cases(visit: Visit) -> Response:
+    library, run = visit.site.library, visit.run
+    page, overview = visit.page_of(_filtered(visit), ROWS_PER_PAGE), None
+    with suppress(NotReadyError):
+        overview = library.overview(run, visit.baseline, wait_s=0)
+    moves = overview.moves_in(visit.asked("show")) if overview else {}
+    chosen = (visit.asked("criterion"),) if visit.asked("criterion") else ()
+    records, rows = library.cases(run.id, page.items), {}
+    for position, record in records.items():
+        criteria, movement = moves.get(position, ((), ""))
+        view = case_view(record, run, MAX_REPORTED_TEXT, chosen or criteria)
+        rows[position] = Listed(chosen or criteria, view, None, movement)
+    return visit.page(
+        "cases.html",
+        page=page,
+        rows=rows,
+        names=told_apart([record.id for record in records.values()]),
+        overview=overview,
+        criteria=[metric.id for metric in run.metrics if metric.id == metric.source],
+        filters={name: visit.asked(name) for name in _FILTERS},
+    )
 
 
-def locate(item: MediaItem, root: Path) -> Path | str:
-    """The file, or why it cannot be shown."""
-    try:
-        with media_root(root):
-            return checked_path(item)
-    except MediaChangedError:
-        return "the file has changed since the run, so its sha256 no longer matches."
-    except MissingEvidenceError as error:
-        return f"{error.failure.summary}."
+def told_apart(ids: Sequence[str], width: int = 44) -> dict[str, str]:
+    """Shorten each long id to the part in which it differs from the one most like it."""
+    names = {}
+    for name in ids:
+        starts = (commonprefix([name, other]) for other in ids if other != name)  # noqa: RUF071
+        shared = max(map(len, starts), default=0)
+        start = min(shared - width // 2, len(name) - width)
+        names[name] = shorten("…" + name[start + 1 :] if start > 0 else name, width)
+    return names
 
 
-def media_response(request: Request, record: CaseRecord, root: Path) -> Response:
-    try:
-        attempt = record.attempts[request.path_params["attempt"]]
-        item = attempt.execution.media[request.path_params["index"]]
-    except IndexError:
-        return PlainTextResponse("the case recorded no such file.", 404)
-    found = locate(item, root)
-    if isinstance(found, str):
-        return PlainTextResponse(found, 409)
-    return FileResponse(found, media_type=shown_type(item))
+def case(visit: Visit) -> Response:
+    position, overview = visit.request.path_params["position"], visit.overview
+    record, positions = visit.site.library.case(visit.run.id, position), list(_filtered(visit))
+    rank = positions.index(position) if position in positions else None
+    moved = [name for name in overview.moves if position in overview.positions(name)]
+    story = [(overview.summary.lists[name], *overview.moves_in(name)[position]) for name in moved]
+    criteria = story[0][1] if story else ()
+    return visit.page(
+        "case.html",
+        view=visit.view(visit.run, position, record, criteria, MAX_TEXT),
+        before=_before(visit, position, record, criteria, MAX_TEXT),
+        story=story,
+        filters={name: visit.asked(name) for name in _FILTERS},
+        positions=positions,
+        rank=rank,
+    )
+
+
+def case_by_id(visit: Visit) -> Response:
+    position = visit.site.library.position_of(visit.run.id, visit.asked("id"))
+    if position is None:
+        raise NotFoundError("This run has no such case.")
+    return RedirectResponse(visit.link(f"/cases/{position}"), 303)
+
+
+def _before(
+    visit: Visit,
+    position: int,
+    record: CaseRecord,
+    criteria: tuple[str, ...],
+    limit: int = MAX_REPORTED_TEXT,
+) -> CaseView | None:
+    """The baseline's case with the same id and input, graded as the run was."""
+    library, baseline = visit.site.library, visit.baseline
+    if baseline is None or (found := library.position_of(baseline.id, record.id, position)) is None:
+        return None
+    if not record.same_input(old := library.case(baseline.id, found)):
+        return None
+    regraded = {record.id: visit.overview.regraded_verdicts(record.id)}
+    run = replace(visit.run, cases=(record,), alignment=Alignment(baseline.id, regraded))
+    graded = PairedRuns(run, replace(baseline, cases=(old,))).baseline_case(0) or old
+    # A collector has only the baseline's own reasons, which do not belong to the new verdicts.
+    view = visit.view(baseline, found, graded, criteria, limit, graded.attempts != old.attempts)
+    return view._replace(attempt=telling_attempt(graded, criteria, usual=True))
+
+
+def _filtered(visit: Visit) -> Sequence[int]:
+    """The positions of the cases that pass every filter in the address."""
+    library = visit.site.library
+    show, criterion, words = map(visit.asked, ("show", "criterion", "q"))
+    lists: list[Sequence[int]] = []
+    if show or criterion:
+        lists.append(visit.overview.positions(show, criterion))
+    for name in filter(visit.asked, ("slice", "cause")):
+        lists.append(visit.overview.positions(name, visit.asked(name)))
+    if wanted := folded(words.strip()):
+        lists.append([n for n, text in enumerate(library.texts(visit.run)) if wanted in text])
+    positions, *others = lists or [range(library.size(visit.run.id))]
+    for allowed in map(set, others):
+        positions = [position for position in positions if position in allowed]
+    return positions

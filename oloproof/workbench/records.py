@@ -10,33 +10,52 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import msgspec
+from filelock import FileLock
+
 from oloproof.model.errors import ConfigError, suggest
 from oloproof.store import connect
 from oloproof.workbench.client import Collector, WorkspaceLabel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SESSION_S = 14 * 24 * 3600
+MAX_COLLECTORS = 10
 
-_SCHEMA = f"""
-PRAGMA journal_mode = WAL;
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS people (name TEXT PRIMARY KEY, token TEXT NOT NULL UNIQUE);
-CREATE TABLE IF NOT EXISTS sessions (
-    session TEXT PRIMARY KEY, person REFERENCES people ON DELETE CASCADE, ends REAL
-);
-CREATE TABLE IF NOT EXISTS collectors (
-    project TEXT PRIMARY KEY, url TEXT, person REFERENCES people ON DELETE CASCADE
-);
-CREATE TABLE IF NOT EXISTS seals (
-    run TEXT, position INTEGER, content TEXT, notes TEXT, PRIMARY KEY (run, position)
-) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS labels (
-    project, run, criterion, key, passed, by, at, PRIMARY KEY (project, criterion, key)
-);
-CREATE TABLE IF NOT EXISTS signing_keys (number INTEGER PRIMARY KEY, key BLOB);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+_MIGRATIONS = [
+    """
+    CREATE TABLE people (name TEXT PRIMARY KEY, token TEXT NOT NULL UNIQUE);
+    CREATE TABLE sessions (
+        session TEXT PRIMARY KEY, person REFERENCES people ON DELETE CASCADE, ends REAL
+    );
+    CREATE TABLE collectors (project, url, person);
+    CREATE TABLE seals (
+        run TEXT, position INTEGER, content TEXT, notes TEXT, PRIMARY KEY (run, position)
+    ) WITHOUT ROWID;
+    CREATE TABLE labels (project, run, criterion, key, passed, by, at);
+    CREATE TABLE signing_keys (number INTEGER PRIMARY KEY, key BLOB);
+    """,
+    # A project gets several collectors, which outlast their owner's token. Labels are only added.
+    """
+    ALTER TABLE collectors RENAME TO old_collectors;
+    CREATE TABLE collectors (project, url, person, revoked, PRIMARY KEY (project, url));
+    INSERT INTO collectors SELECT project, url, person, FALSE FROM old_collectors;
+    DROP TABLE old_collectors;
+    ALTER TABLE labels RENAME TO old_labels;
+    CREATE TABLE labels (
+        project, criterion, run,
+        weighted,  -- whether the sample drew more of the rarer verdict; in format 1 none did
+        label      -- JSON
+    );
+    CREATE INDEX labels_by_criterion ON labels (project, criterion);
+    INSERT INTO labels
+    SELECT project, criterion, run, FALSE, json_object(
+        'key', key, 'by', by, 'at', at,
+        'value', json(CASE passed WHEN 1 THEN 'true' WHEN 0 THEN 'false' ELSE 'null' END)
+    ) FROM old_labels ORDER BY at;
+    DROP TABLE old_labels;
+    """,
+]
+"""The script at each index takes a workspace from that version to the next."""
 
 
 def _hashed(secret: str) -> str:
@@ -48,16 +67,20 @@ class Records:
         self._path = folder / "workspace.db"
         if not create and not self._path.exists():
             raise ConfigError(f"{folder}: there is no workspace here. Name its folder with --data.")
-        if not self._path.exists():
-            connect(folder).close()
+        connect(folder).close()
+        with FileLock(folder / "open.lock"):
             self._path.touch(0o600)
-            with closing(sqlite3.connect(self._path, timeout=60)) as database:
-                database.executescript(_SCHEMA)
-        if self._run("PRAGMA user_version")[0][0] > FORMAT_VERSION:
-            raise ConfigError(f"{self._path}: written by a newer Oloproof. Upgrade.")
+            [(version,)] = self._run("PRAGMA user_version")
+            if version > FORMAT_VERSION:
+                raise ConfigError(f"{self._path}: written by a newer Oloproof. Upgrade.")
+            if steps := "".join(_MIGRATIONS[version:]):
+                with closing(self._connect()) as database:
+                    database.execute("PRAGMA journal_mode = WAL")
+                    done = f"PRAGMA user_version = {FORMAT_VERSION}"
+                    database.executescript(f"BEGIN IMMEDIATE; {steps} {done}; COMMIT;")
 
     def add_person(self, name: str) -> str:
-        """Their token, which cannot be had again."""
+        """Returns the person's token. Only its digest is kept, so it cannot be shown again."""
         if not re.fullmatch(r"\w[\w .@'+-]{0,79}", name):
             raise ConfigError("A name is up to 80 letters, digits, spaces and . @ ' + - _ signs.")
         token = "olo_" + secrets.token_urlsafe(32)
@@ -66,9 +89,12 @@ class Records:
             raise ConfigError(f"`{name}` has a token already. Revoke it to make another.")
         return token
 
-    def revoke(self, name: str) -> None:
+    def revoke(self, name: str) -> list[str]:
+        """Returns the addresses of the person's collectors, which get no more tickets."""
         if not self._run("DELETE FROM people WHERE name = ? RETURNING 1", name):
             raise ConfigError(f"`{name}` has no token. {suggest(name, self.people(), 'people')}")
+        statement = "UPDATE collectors SET revoked = TRUE WHERE person = ? RETURNING url"
+        return sorted({url for (url,) in self._run(statement, name)})
 
     def people(self) -> list[str]:
         return [name for (name,) in self._run("SELECT name FROM people ORDER BY name")]
@@ -96,13 +122,19 @@ class Records:
         return bytes(self._run("SELECT key FROM signing_keys")[0][0])
 
     def put_collector(self, collector: Collector, person: str) -> None:
-        self._put("collectors", ((name, collector.url, person) for name in collector.projects), 3)
+        rows = ((project, collector.url, person) for project in collector.projects)
+        self._run_many("REPLACE INTO collectors VALUES (?, ?, ?, FALSE)", rows)
 
-    def collector_of(self, project: str) -> str | None:
-        return self._text("SELECT url FROM collectors WHERE project = ?", project)
+    def collectors(self, project: str, revoked: bool = False) -> dict[str, str]:
+        """Who started each of the project's latest collectors, by its address."""
+        query = "SELECT url, person FROM collectors WHERE (project, revoked) = (?, ?)"
+        return dict(
+            self._run(f"{query} ORDER BY rowid DESC LIMIT ?", project, revoked, MAX_COLLECTORS)
+        )
 
     def put_seals(self, run_id: str, seals: Sequence[tuple[str, str]]) -> None:
-        self._put("seals", ((run_id, position, *seal) for position, seal in enumerate(seals)), 4)
+        rows = ((run_id, position, *seal) for position, seal in enumerate(seals))
+        self._run_many("REPLACE INTO seals VALUES (?, ?, ?, ?)", rows)
 
     def seal(self, run_id: str, position: int) -> tuple[str, str]:
         query = "SELECT content, notes FROM seals WHERE run = ? AND position = ?"
@@ -110,16 +142,18 @@ class Records:
         return content, notes
 
     def put_label(self, project: str, label: WorkspaceLabel) -> None:
-        row = project, label.run, label.criterion, label.key, label.passed, label.by, label.at
-        self._put("labels", [row], 7)
+        stored = {"key": label.key, "value": label.passed, "by": label.by, "at": label.at}
+        row = project, label.criterion, label.run, msgspec.json.encode(stored)
+        self._run("INSERT INTO labels VALUES (?, ?, ?, FALSE, ?)", *row)
 
     def labels(self, project: str) -> list[WorkspaceLabel]:
-        return [
-            WorkspaceLabel(run, criterion, key, None if passed is None else bool(passed), by, at)
-            for _, run, criterion, key, passed, by, at in self._run(
-                "SELECT * FROM labels WHERE project = ? ORDER BY at", project
-            )
-        ]
+        """The latest label on each output."""
+        found = {}
+        query = "SELECT run, criterion, label FROM labels WHERE project = ? ORDER BY rowid"
+        for run_id, criterion, stored in self._run(query, project):
+            key, *rest = map(msgspec.json.decode(stored).get, ("key", "value", "by", "at"))
+            found[criterion, key] = WorkspaceLabel(run_id, criterion, key, *rest)
+        return list(found.values())
 
     def _text(self, query: str, *values: object) -> str | None:
         return next((text for (text,) in self._run(query, *values)), None)
@@ -128,8 +162,7 @@ class Records:
         with closing(self._connect()) as database, database:
             return database.execute(statement, values).fetchall()
 
-    def _put(self, table: str, rows: Iterable[Sequence[object]], width: int) -> None:
-        statement = f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * width)})"
+    def _run_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         with closing(self._connect()) as database, database:
             database.executemany(statement, rows)
 

@@ -1,15 +1,16 @@
 """A site, one visit to it, and the server that runs it."""
 
+import math
 import socket
 import ssl
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from urllib.parse import parse_qsl, quote, urlencode
 
 import uvicorn
@@ -22,13 +23,19 @@ from oloproof.model.case import CaseRecord, MediaItem
 from oloproof.model.errors import ConfigError
 from oloproof.model.run import Run
 from oloproof.model.validation import Draw, Label
-from oloproof.report.html import MAX_TEXT, CaseView, case_view, environment
-from oloproof.workbench.library import Library, Overview
+from oloproof.report.html import MAX_REPORTED_TEXT, CaseView, case_view, environment
+from oloproof.workbench.library import Library, NotFoundError
+from oloproof.workbench.media import references
+from oloproof.workbench.overview import Overview
 
 
 class Site(ABC):
+    """What differs between the workbench on one machine and a team's workspace."""
+
     hosted: bool
     library: Library
+    host_advice: str
+    """What to do about a request whose Host is refused."""
 
     @abstractmethod
     def origin_for(self, request: Request) -> str | None:
@@ -42,8 +49,16 @@ class Site(ABC):
     def why_hidden(self, item: MediaItem) -> str:
         """Why this site does not serve a file; empty if it does."""
 
+    def collectors(self, run: Run) -> list[str]:
+        """The addresses from which a page's script may fetch the run's content."""
+        return []
+
+    def lost_collectors(self, run: Run) -> list[tuple[str, str]]:
+        """The address and the owner of each collector whose owner's token was revoked."""
+        return []
+
     def remote(self, run: Run, position: int, person: str, blind: bool) -> dict[str, str]:
-        """See `CaseView.remote`."""
+        """The attributes with which a page's script fetches this case from a collector."""
         return {}
 
     @abstractmethod
@@ -59,8 +74,6 @@ class Site(ABC):
 
 templates = environment(Path(__file__).parent / "templates")
 
-_SOON_READ = 5000
-"""A run of this many cases is read faster than a page that says so could be."""
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob: data:; "
     "media-src 'self' blob:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; "
@@ -68,21 +81,30 @@ _POLICY = (
 )
 
 
-class NotReadyError(Exception):
-    """The page will have something to show in a moment. The message says what it waits for."""
-
-
 def run_path(run_id: str) -> str:
     return f"/runs/{quote(run_id, safe='')}"
 
 
+templates.globals |= {"run_path": run_path, "references": references}
+
+
+class Page(NamedTuple):
+    """One page of a long list."""
+
+    items: Sequence[Any]
+    number: int
+    start: int
+    total: int
+
+
 @dataclass
 class Visit:
+    """One request from a known person, and the run and baseline that its address names."""
+
     site: Site
     request: Request
     person: str = ""
     body: bytes = b""
-    _collectors: set[str] = field(default_factory=set)
 
     def asked(self, name: str) -> str:
         return self.request.query_params.get(name, "")
@@ -92,6 +114,13 @@ class Visit:
         if not (text.isdecimal() and len(text) < 12 and 1 <= int(text) <= most):
             raise ConfigError(f"`{name}` must be a whole number from 1 to {most:,}.")
         return int(text)
+
+    def page_of(self, items: Sequence[Any], size: int) -> Page:
+        number, last = self.number("page", 1, 10**9), max(1, math.ceil(len(items) / size))
+        if number > last:
+            raise NotFoundError(f"There is no page {number:,}: this list ends at page {last:,}.")
+        start = (number - 1) * size
+        return Page(items[start : start + size], number, start, len(items))
 
     @cached_property
     def form(self) -> dict[str, str]:
@@ -103,32 +132,25 @@ class Visit:
 
     @cached_property
     def baseline(self) -> Run | None:
+        """The baseline that was asked for, or else the one that the run was decided against."""
         if not self.asked("baseline"):
-            return None
+            return self.site.library.own_baseline(self.run)
         return check_baseline(self.site.library.header(self.asked("baseline")), self.run.project)
 
-    def overview(self, wait_s: float = 0.01) -> Overview:
-        library, run = self.site.library, self.run
-        if run.status == "running":
-            raise NotReadyError("This run is still going.")
-        size = library.size(run.id)
-        patience = None if size <= _SOON_READ else wait_s
-        if overview := library.overview(run, self.baseline, library.policy(), patience):
-            return overview
-        raise NotReadyError(f"Reading {size:,} cases. This is done once.")
+    @cached_property
+    def overview(self) -> Overview:
+        return self.site.library.overview(self.run, self.baseline)
 
     def view(
         self,
         run: Run,
         position: int,
         record: CaseRecord,
-        limit: int = MAX_TEXT,
         criteria: tuple[str, ...] = (),
+        limit: int = MAX_REPORTED_TEXT,
         blind: bool = False,
     ) -> CaseView:
         remote = self.site.remote(run, position, self.person, blind)
-        if remote:
-            self._collectors.add(remote["data-collector"])
         path = f"{run_path(run.id)}/cases/{position}"
         return case_view(record, run, limit, criteria)._replace(path=path, remote=remote)
 
@@ -138,14 +160,20 @@ class Visit:
         tail = urlencode({name: value for name, value in given.items() if value})
         return run_path(self.run.id) + path + (f"?{tail}" if tail else "")
 
+    def again(self, **changes: object) -> str:
+        """This page's address, with some of its query changed."""
+        query = {**self.request.query_params, **changes}
+        return "?" + urlencode({name: value for name, value in query.items() if value})
+
     def page(self, template: str, status: int = 200, **context: Any) -> Response:
-        text = templates.get_template(template).render(visit=self, run_path=run_path, **context)
-        policy = " ".join([_POLICY, *sorted(self._collectors)])
+        text = templates.get_template(template).render(visit=self, **context)
+        shows_run = status == 200 and "run" in self.request.path_params
+        policy = " ".join([_POLICY, *(self.site.collectors(self.run) if shows_run else ())])
         return HTMLResponse(text, status, {"Content-Security-Policy": policy})
 
 
 class Listener:
-    """Binds at once, so that a port in use is reported before any slow work."""
+    """A server's socket. It binds at once, so that a port in use is reported before slow work."""
 
     def __init__(
         self, host: str, port: int, certificate: Path | None = None, key: Path | None = None
@@ -166,7 +194,7 @@ class Listener:
                 f"Cannot listen on {host} port {port} ({error.strerror}). Choose another with "
                 "--port; 0 takes any free one."
             ) from None
-        # Inherited by each connection. Without it a reply's body waits 40 ms behind its head.
+        # Send each reply at once. Otherwise its body waits 40 ms behind its headers.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         name = f"[{host}]" if ":" in host else host
         self.url = f"{'https' if certificate else 'http'}://{name}:{self._socket.getsockname()[1]}"
@@ -188,7 +216,7 @@ class Listener:
             ssl_certfile=self._certificate,
             ssl_keyfile=self._key,
         )
-        # Pages stay quick while another thread reads a large run.
+        # Switch threads often, so that pages stay quick while another thread reads a large run.
         sys.setswitchinterval(0.0002)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([self._socket])

@@ -1,21 +1,26 @@
 """The workspace: the same pages for a team, over pushed runs. It never opens a recorded file."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from oloproof.console import show, tell
 from oloproof.egress import restrict
+from oloproof.engine.comparison import compare_runs, remembered_baseline
 from oloproof.judges.labels import new_label
 from oloproof.model.case import MediaItem
 from oloproof.model.errors import ConfigError
 from oloproof.model.run import Run
 from oloproof.model.validation import Draw, Label
+from oloproof.model.values import as_json
+from oloproof.report.view import summarise
 from oloproof.run_file import encode_run
 from oloproof.store import Store
 from oloproof.workbench.app import application, route
@@ -30,7 +35,7 @@ from oloproof.workbench.client import (
     origin,
 )
 from oloproof.workbench.collector import TicketOffice
-from oloproof.workbench.library import Library, build_overview
+from oloproof.workbench.library import Library
 from oloproof.workbench.records import SESSION_S, Records
 from oloproof.workbench.site import Listener, Site, Visit
 
@@ -44,13 +49,17 @@ class Workspace(Site):
         self._folder, self._origin, self.records = folder, origin, Records(folder)
         self._office = TicketOffice(origin, self.records.signing_key())
         self.library = Library([folder])
+        self.host_advice = (
+            f"Its address is {origin}. Use that, or start it with another --url. A proxy must pass "
+            "Host on, with its port (nginx: `proxy_set_header Host $http_host`)."
+        )
 
     def origin_for(self, request: Request) -> str | None:
         own = request.headers.get("host", "").lower() == self._origin.partition("://")[2]
         return self._origin if own else None
 
     def person(self, request: Request) -> str | None:
-        # The API takes no cookie, so it needs no defence against other sites' forms.
+        # The API takes only a token. A cookie would let other sites' forms call it.
         if request.scope["path"].startswith("/api/"):
             token = request.headers.get("authorization", "").removeprefix("Bearer ")
             return self.records.holder_of(token)
@@ -59,17 +68,26 @@ class Workspace(Site):
     def why_hidden(self, item: MediaItem) -> str:
         return "a workspace never receives media, and this project has no collector."
 
+    def collectors(self, run: Run) -> list[str]:
+        return list(self.records.collectors(run.project))
+
+    def lost_collectors(self, run: Run) -> list[tuple[str, str]]:
+        return list(self.records.collectors(run.project, revoked=True).items())
+
     def remote(self, run: Run, position: int, person: str, blind: bool) -> dict[str, str]:
-        if (collector := self.records.collector_of(run.project)) is None:
+        case = f"/runs/{run.id}/cases/{position}"
+        tickets = [
+            (url + case, self._office.issue(url, person, run.id, position, blind))
+            for url in self.collectors(run)
+        ]
+        if not tickets:
             return {}
         content, notes = self.records.seal(run.id, position)
-        return {
-            "data-collector": collector,
-            "data-case": f"/runs/{run.id}/cases/{position}",
-            "data-ticket": self._office.issue(collector, person, run.id, position, blind),
-            "data-content": content,
-            "data-notes": "" if blind else notes,
-        }
+        attributes = {"data-case": case, "data-collectors": as_json(tickets)}
+        attributes |= {"data-content": content, "data-notes": "" if blind else notes}
+        if {"raw_inputs", "raw_outputs"} & set(run.withheld):
+            attributes["data-withheld"] = ""
+        return attributes
 
     def labels(self, run: Run, criterion: str) -> dict[str, Label]:
         return {
@@ -83,7 +101,7 @@ class Workspace(Site):
         self.records.put_label(run.project, made)
 
     def remove_label(self, run: Run, criterion: str, key: str) -> None:
-        # A trace stays, so that a project that has pulled the label learns of the undo.
+        # Record the undo, so that a project that has pulled the label learns of it.
         undo = new_label(key, False, self.labels(run, criterion)[key].by)
         trace = WorkspaceLabel(run.id, criterion, key, None, undo.by, undo.at)
         self.records.put_label(run.project, trace)
@@ -108,12 +126,13 @@ class Workspace(Site):
         whole = run.status != "running" and len(push.seals) == len(run.cases) > 0
         if not (whole and re.fullmatch(r"run_\w{1,60}", run.id, re.ASCII)):
             raise ConfigError("That is not a finished run. Push one that `oloproof run` made.")
-        build_overview(run, None, run.policy)  # What no page could show is not kept.
+        summarise(compare_runs(run, None))  # Refuse a run that no page could show.
         self.records.put_seals(run.id, push.seals)
         with Store(self._folder) as store:
             store.add_run(run)
         self.library.prepare(run.id)
-        return _json(Receipt(run.id))
+        lacking = None if self.library.own_baseline(run) else remembered_baseline(run)
+        return _json(Receipt(run.id, lacking))
 
     def give_run(self, visit: Visit) -> Response:
         run = restrict(self.library.load(visit.run.id), ())
@@ -126,7 +145,8 @@ class Workspace(Site):
         given = decode(visit.body, Collector)
         collector = Collector(origin(given.url, "--url"), given.projects)
         self.records.put_collector(collector, visit.person)
-        return _json(self._office.trust)
+        serving = {url for name in collector.projects for url in self.records.collectors(name)}
+        return _json(replace(self._office.trust, others=sorted(serving - {collector.url})))
 
 
 def _json(value: object) -> Response:
@@ -152,6 +172,7 @@ def serve_workspace(folder: Path, listener: Listener, url: str | None) -> None:
     app = application(site, own_routes)
     show(f"The workspace is at {address}")
     if not site.records.people():
-        tell("Nobody can sign in yet. Make a token with `oloproof workspace add NAME`.")
+        command = f"oloproof workspace add NAME --data {shlex.quote(str(folder.absolute()))}"
+        tell(f"Nobody can sign in yet. Make a token with `{command}`.")
     with closing(site.library):
         listener.serve(app)

@@ -77,6 +77,11 @@ def words(page):
     return " ".join(unescape(re.sub(r"<[^>]*>", " ", markup)).split())
 
 
+def listed(page):
+    """The cases in a list, as it names them."""
+    return re.findall(r'<h3 title="[^"]*">([^<]+)</h3>', page.text)
+
+
 def labels_in(project):
     rows = map(json.loads, project.read("judges/faithful/labels.jsonl").splitlines()[1:])
     return {row["case"]: (row["passed"], row["by"]) for row in rows if row["passed"] is not None}

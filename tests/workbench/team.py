@@ -1,5 +1,6 @@
 """A workspace in a folder of its own, behind a proxy that records all that reaches it."""
 
+import json
 import re
 import socket
 from html import unescape
@@ -67,3 +68,8 @@ class Team:
 
 def attribute(page, name):
     return unescape(re.search(f'data-{name}="([^"]*)"', page.text)[1])
+
+
+def ticket_in(page):
+    [(_, ticket)] = json.loads(attribute(page, "collectors"))
+    return ticket

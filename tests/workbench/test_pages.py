@@ -7,47 +7,23 @@ import socket
 import subprocess
 import sys
 import threading
+from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
+from oloproof.model.run import new_run_id
+from oloproof.store import Store
 from tests.bench.pages import measure
-from tests.support.project import NO_FAILURES, NONE_BREAK, Project, answering, numbered_cases
+from tests.support.project import ANSWER_IS_RIGHT, NONE_BREAK, Project, answering, numbered_cases
 from tests.support.service import Reply
-from tests.workbench.studio import build_studio, label_next, labels_in, run_id, words
-
-
-def listed(page):
-    return re.findall(r"<h3>(c\d+)</h3>", page.text)
-
-
-def test_a_run_and_a_comparison_say_what_the_gate_says(project, serve, workbench):
-    project.suite(serve(answering(wrong={0})).url, count=20, rules=[NONE_BREAK, NO_FAILURES])
-    old = run_id(project)
-    new = run_id(project, "--url", serve(answering(wrong={1, 2, 3, 4, 5})).url, "--baseline", old)
-    web = workbench()
-    alone = words(web.get(f"/runs/{new}"))
-    assert "Gate BLOCK · exit 1 Blocked: correct failed" in alone
-    # Clopper-Pearson for 15 of 20 is [50.90, 91.34], rounded outward.
-    assert "75.0% [50.8%, 91.4%]" in alone
-    compared = words(web.get(f"/runs/{new}?baseline={old}"))
-    assert "correct regressed" in compared
-    assert "5 broke 1 fixed 15 passed 5 failed" in compared
-    assert "−20.0 points" in compared
-    assert "c1 Input n 1 Reference answer 1 Before answer 1 After answer -1 failed" in compared
-    assert f'href="/runs/{new}?baseline={old}"' in web.get("/").text
-
-    project.policy({**NO_FAILURES, "max_failures": 5})
-    edited = words(web.get(f"/runs/{new}"))
-    assert "Gate ALLOW" in edited
-    assert "not the one that it ran with" in edited
-    project.policy({**NO_FAILURES, "metric": "renamed"})
-    assert "Gate BLOCK" in words(web.get(f"/runs/{new}"))
+from tests.workbench.studio import build_studio, label_next, labels_in, listed, run_id, words
 
 
 def test_the_case_list_is_filtered_searched_and_paged(project, serve, workbench):
     def answer(request):
         n = request.json["n"]
-        return Reply(status=400) if n == 7 else {"answer": n if n % 10 else f"100% Café_{n}"}
+        return Reply(status=400) if n == 7 else {"answer": n if n % 10 else f"100% Café_{n} Где"}
 
     project.suite(serve(answer).url, slices=["metadata.size"])
     cases = numbered_cases(120)
@@ -59,11 +35,20 @@ def test_the_case_list_is_filtered_searched_and_paged(project, serve, workbench)
         return [int(name[1:]) for name in listed(web.get(path, params=query))]
 
     assert found() + found(page=2) + found(page=3) == list(range(120))
-    assert found(page=4) == []
+    assert "this list ends at page 3" in web.get(path, params={"page": 4}).text
+    assert "this list ends at page 1" in web.get("/?page=9").text
     assert found(show="failed") == list(range(0, 120, 10))
     assert found(show="failed", criterion="correct", slice="size=1") == list(range(60, 120, 10))
     assert found(show="missing") == [7]
     assert found(q="100% café_1") == [10, 100, 110]
+    assert found(q="где") == found(q="CAFE\u0301") == list(range(0, 120, 10))
+    assert found(q="http 400") == [7]
+    assert "1–12 of 12" in words(web.get(path, params={"q": "где"}))
+    hit = web.get(f"{path}/100", params={"q": "café_1"})
+    assert "2 of 3 matching" in words(hit)
+    assert re.findall(r'cases/(\d+)\?q=\S+" data-key', hit.text) == ["10", "110"]
+    by_cause = re.search(r'href="([^"]+\?cause=[^"]+)', web.get(path[:-6]).text)[1]
+    assert listed(web.get(by_cause)) == ["c7"]
     assert found(q="c11", show="passed") == [11, *range(111, 120)]
     assert found(q="c", page=3) == list(range(100, 120))
     assert found(q="attempts") == found(q="1_0") == found(q="' OR 1 --") == []
@@ -72,6 +57,60 @@ def test_the_case_list_is_filtered_searched_and_paged(project, serve, workbench)
     for wrong, status in [("?page=0", 400), ("?page=x", 400), ("/120", 404), ("/" + "9" * 30, 404)]:
         assert web.get(path + wrong).status_code == status
     assert web.get("/runs/run_none").status_code == 404
+
+
+def test_a_list_on_one_criterion_shows_that_one_with_its_failing_replicate(
+    project, serve, workbench
+):
+    calls = Counter()
+
+    def answer(request):
+        calls[n := request.json["n"]] += 1
+        return {"answer": -1 if calls[n] == 1 else n, "tone": "rude" if calls[n] == 3 else "kind"}
+
+    polite = {"type": "regex", "criterion": "polite", "field": "tone", "pattern": "kind"}
+    evaluators, one_by_one = [ANSWER_IS_RIGHT, polite], {"system": 1}
+    project.suite(serve(answer).url, 1, evaluators=evaluators, replicates=3, concurrency=one_by_one)
+    path = f"/runs/{run_id(project)}/cases?show=failed&criterion=polite"
+    web = workbench()
+    assert "0 · rude polite replicate 3" in words(web.get(path))
+    assert "-1 · kind correct replicate 1" in words(web.get(path.replace("polite", "correct")))
+
+
+def test_every_slice_case_and_baseline_can_be_reached_and_told_apart(project, serve, workbench):
+    steady = {"type": "regex", "criterion": "steady", "field": "answer", "pattern": "."}
+    keys = {"evaluators": [steady, ANSWER_IS_RIGHT], "slices": ["metadata.k"]}
+    project.suite(serve(answering()).url, rules=[NONE_BREAK], **keys)
+    prefix = "customers/europe/" * 8
+    cases = enumerate(numbered_cases(122))
+    project.cases([c | {"id": f"{prefix}{n}/x", "metadata": {"k": f"s{n}"}} for n, c in cases])
+    main = run_id(project, "--out", "base.json")
+    with Store(project.root / ".oloproof") as store:
+        for run in [replace(store.load(main), cases=store.load(main).cases[:1])] * 40:
+            store.add_run(replace(run, id=new_run_id()))
+    new = run_id(project, "--url", serve(answering(wrong={121})).url, "--out", "new.json")
+    web = workbench()
+    assert f'<option value="{main}"' in web.get(f"/runs/{new}").text
+    path = f"/runs/{new}/slices?baseline={main}"
+    pages = " ".join(words(web.get(f"{path}&page={page}")) for page in range(1, 6))
+    rows = re.findall(r"(steady|correct) k=s(\d+)", pages)
+    assert rows[0] == ("correct", "121")
+    assert len(set(rows)) == 244
+    names = listed(web.get(f"/runs/{new}/cases"))
+    assert [name.rsplit("/", 2)[1] for name in names] == [str(n) for n in range(50)]
+    assert max(map(len, names)) <= 44
+
+
+def test_a_mistyped_config_is_refused(project):
+    env = {"OLOPROOF_WORKSPACE": "http://127.0.0.1:1", "OLOPROOF_TOKEN": "olo_x"}
+    for *command, config in [
+        ("workbench", "nope.yaml"),
+        ("workbench", "nope/oloproof.yaml"),
+        ("collect", "nope.yaml"),
+        ("push", "run.json", "nope.yaml"),
+    ]:
+        finished = project.cli(*command, "--config", config, env=env)
+        assert (finished.code, f"{config}: there is no such" in finished.err) == (2, True), finished
 
 
 def test_only_its_own_pages_on_loopback_are_answered(project, serve, workbench):

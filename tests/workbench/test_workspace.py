@@ -18,7 +18,7 @@ from tests.support.browser import serving
 from tests.support.media import image_bytes
 from tests.support.project import Project, answering
 from tests.workbench.studio import build_studio, label_next, labels_in, run_id, words
-from tests.workbench.team import attribute
+from tests.workbench.team import attribute, ticket_in
 
 
 def signer(secret):
@@ -108,7 +108,7 @@ def test_the_collector_serves_one_recorded_case_for_one_ticket(project, serve, t
     collector, web = team.client(team.collect()), team.signed_in()
     case = f"/runs/{run}/cases/1"
     page = web.get(case)
-    ticket = attribute(page, "ticket")
+    ticket = ticket_in(page)
 
     def get(path, ticket=ticket, origin=team.url):
         headers = {"Authorization": ticket and f"Bearer {ticket}", "Origin": origin}
@@ -120,7 +120,8 @@ def test_the_collector_serves_one_recorded_case_for_one_ticket(project, serve, t
         assert b"private-" not in reply.content
         return reply.text
 
-    content, photo = get(f"{case}/content"), project.root / "private-photo.png"
+    content = get(f"{case}/content?sha256={attribute(page, 'content')}")
+    photo = project.root / "private-photo.png"
     assert "private-caption 1" in content.text
     assert sha256(content.content).hexdigest() == attribute(page, "content")
     assert content.headers["access-control-allow-origin"] == team.url
@@ -155,7 +156,7 @@ def test_the_collector_serves_one_recorded_case_for_one_ticket(project, serve, t
     assert "has changed" in refused(f"{case}/media/0/0")
 
     queue = web.get(f"/runs/{run}/review?criterion=faithful")
-    drawn, blind = attribute(queue, "case"), attribute(queue, "ticket")
+    drawn, blind = attribute(queue, "case"), ticket_in(queue)
     assert get(f"{drawn}/content", blind).status_code == 200
     assert "blind review" in refused(f"{drawn}/notes", blind)
 

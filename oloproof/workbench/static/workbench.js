@@ -1,13 +1,26 @@
-// Keyboard shortcuts, enlarged images, and a reason in place of any file that will not load.
+// Keyboard shortcuts, enlarged images, and the check that nobody labels what they cannot see.
+
+import { showCollected } from "./collected.js";
+import { showLocalFile } from "./media.js";
 
 addEventListener("keydown", (event) => {
   const modified = event.ctrlKey || event.metaKey || event.altKey;
   const seeking = event.key.startsWith("Arrow") && event.target.closest("audio, video");
+  const typing = event.target.closest("input:not([type=number]), select");
   // A key that is held down must not label cases that nobody has looked at.
-  if (modified || seeking || event.repeat || event.target.closest("input, select")) return;
+  if (modified || seeking || typing || event.repeat) return;
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
   document.querySelector(`[data-key="${CSS.escape(key)}"]`)?.click();
 });
+
+// A player's own buttons swallow every key, so the focus goes back to the player after a click.
+for (const name of ["play", "pause", "seeked", "volumechange"]) {
+  addEventListener(name, ({ target }) => {
+    if (target !== document.activeElement || !target.matches(":hover")) return;
+    target.blur();
+    target.focus({ preventScroll: true });
+  }, true);
+}
 
 // A second key, pressed before the next case is shown, would relabel the one still on screen.
 let submitted = false;
@@ -23,21 +36,11 @@ addEventListener("click", ({ target }) => {
   else target.requestFullscreen();
 });
 
-function explain(figure, why) {
-  figure.querySelector("img, audio, video").hidden = true;
-  figure.querySelector(".unshown").textContent = `Not shown: ${why}`;
-}
-
-async function explainFailure(player) {
-  let why = "this browser cannot decode the file.";
-  if (player.src.startsWith("http")) {
-    const reply = await fetch(player.src, { headers: { Range: "bytes=0-0" } });
-    if (reply.status === 409) why = await reply.text();
-  }
-  explain(player.closest("figure"), why);
-}
-
-for (const player of document.querySelectorAll(".file :is(img, audio, video)")) {
-  player.addEventListener("error", () => explainFailure(player));
-  if (player.error || (player.src && player.complete && !player.naturalWidth)) explainFailure(player);
+const localFiles = [...document.querySelectorAll(".file:has([src])")].map(showLocalFile);
+const seen = (await Promise.all([showCollected(), ...localFiles])).every(Boolean);
+const answers = document.querySelector("#answers:not([data-refused])");
+if (answers) {
+  answers.disabled = !seen;
+  document.getElementById("unseen").hidden = seen;
+  answers.querySelector("input")?.focus({ preventScroll: true });
 }
