@@ -70,7 +70,7 @@ function fillSlots(region, slots) {
 
 // Marks the part of each collected output that lies between what it shares with the other side's.
 function markDifference(before, after) {
-  const values = (side) => [...side.querySelector('[data-slot^="output/"]')?.querySelectorAll("dd") ?? []];
+  const values = (side) => [...(side.querySelector("[open]") ?? side).querySelectorAll('[data-slot^="output/"] dd')];
   const [old, now] = [values(before), values(after)];
   if (old.length !== now.length || after.querySelector("mark")) return;
   for (const pair of old.map((value, index) => [value, now[index]])) {
