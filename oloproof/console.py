@@ -5,6 +5,7 @@ import gc
 import getpass
 import io
 import os
+import shutil
 import signal
 import sys
 import time
@@ -76,6 +77,19 @@ def user_name() -> str:
 
 def has_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
+def terminal_width() -> int | None:
+    """The columns to fit, or None in a pipe, where each line stays whole for programs."""
+    has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
+    return shutil.get_terminal_size().columns if has_width else None
+
+
+def say(*lines: str) -> None:
+    """Print prose as a result, escaped and wrapped."""
+    from oloproof.report.figures import wrapped
+
+    show("\n".join(wrapped(line, terminal_width()) for line in lines))
 
 
 class TerminalObserver(Observer):

@@ -9,14 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from oloproof import options
-from oloproof.console import TerminalObserver, show, tell
+from oloproof.console import TerminalObserver, say, show, tell, terminal_width
 from oloproof.egress import PRIVATE_REPOSITORY_EGRESS, egress_of, restrict_result
 from oloproof.files import check_outputs, write_file
 from oloproof.model.errors import ConfigError, suggest
 from oloproof.model.history import History, Level, Point
 from oloproof.model.result import Bounds
 from oloproof.model.run import Metric
-from oloproof.report.escape import plain
 from oloproof.report.figures import Figures, counted, text_table
 from oloproof.report.inspect import case_text, failures_text, overview_text, runs_text
 from oloproof.report.json import dumps
@@ -42,11 +41,11 @@ def check(
     outline = suite.outline
     sizes = {"case": outline.cases, "metric": outline.metrics, "rule": outline.policy.rules}
     found = ", ".join(counted(len(items), noun) for noun, items in sizes.items())
-    show(plain(f"{config} is valid: {found}."))
+    say(f"{config} is valid: {found}.")
     if not outline.policy.rules:
-        show("Warning: there is no policy, so nothing will be decided. Add release.yaml.")
+        say("Warning: there is no policy, so nothing will be decided. Add release.yaml.")
     for decision in unpassable_rules(outline):
-        show(plain(f"Warning: {unpassable_text(decision)}"))
+        say(f"Warning: {unpassable_text(decision)}")
 
 
 @click.command("runs")
@@ -57,7 +56,7 @@ def runs(config: Path, limit: int) -> None:
     if not has_store(config):
         return show("There are no runs yet. Make one with `oloproof run`.")
     with open_store(config) as store:
-        return show(runs_text(store.listings(limit)))
+        return show(runs_text(store.listings(limit), terminal_width()))
 
 
 @click.command("inspect")
@@ -97,7 +96,8 @@ def plan(run: str, config: Path, policies: tuple[Path, ...], baseline: str | Non
     result = decide_stored(
         run, baseline, Deciding(config, TerminalObserver(), policies), gating=False
     )
-    show(plan_text(plan_rules(result), result) or "There is no policy, so nothing to settle.")
+    text = plan_text(plan_rules(result), result, terminal_width())
+    show(text or "There is no policy, so nothing to settle.")
 
 
 @click.command("report")
@@ -122,7 +122,7 @@ def report(
     )
     result = restrict_result(result, egress_of(result.run, PRIVATE_REPOSITORY_EGRESS))
     write_file(out, report_html(result).encode())
-    show(plain(f"Wrote {out} (gate: {result.gate})."))
+    say(f"Wrote {out} (gate: {result.gate}).")
 
 
 @click.command("history")
@@ -148,10 +148,10 @@ def history(run: str, config: Path, as_json: bool) -> None:
         record = {"schema": "oloproof.history/v1", "points": carrier.history.points, "marks": marks}
         show(dumps(msgspec.to_builtins(record)))
     else:
-        show(_history_text(carrier.history, carrier.metrics))
+        _show_history(carrier.history, carrier.metrics)
 
 
-def _history_text(history: History, metrics: Sequence[Metric]) -> str:
+def _show_history(history: History, metrics: Sequence[Metric]) -> None:
     shown = {m.id: Figures(m) for m in metrics if m.id in history.points[-1].levels}
 
     def cell(name: str, level: Level | None) -> str:
@@ -169,10 +169,10 @@ def _history_text(history: History, metrics: Sequence[Metric]) -> str:
         version = point.commit[:7] or point.version
         return [point.created_at, version, *levels, "; ".join([*notes, *point.changes])]
 
-    lines = [text_table(["Recorded", "Version", *shown, "Notes"], map(row, history.points))]
+    header = ["Recorded", "Version", *shown, "Notes"]
+    show(text_table(header, map(row, history.points), width=terminal_width()))
     for mark in history.marks:
         if mark.slid and mark.best is not None and mark.present is not None:
             best, now = (shown[mark.metric].level(round(v, 3)) for v in (mark.best, mark.present))
             scope = f" on {'='.join(mark.scope)}" if mark.scope else ""
-            lines.append(plain(f"{mark.metric}{scope} has slid from its best, {best}, to {now}."))
-    return "\n".join(lines)
+            say(f"{mark.metric}{scope} has slid from its best, {best}, to {now}.")

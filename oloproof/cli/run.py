@@ -10,7 +10,15 @@ from typing import Any, NoReturn
 import click
 
 from oloproof import options
-from oloproof.console import TerminalObserver, has_colour, show, tell, user_name
+from oloproof.console import (
+    TerminalObserver,
+    has_colour,
+    say,
+    show,
+    tell,
+    terminal_width,
+    user_name,
+)
 from oloproof.egress import PRIVATE_REPOSITORY_EGRESS, egress_of, restrict_result
 from oloproof.engine.comparison import carry_history
 from oloproof.engine.runner import RunOptions, run_suite
@@ -20,7 +28,6 @@ from oloproof.files import check_outputs, write_file
 from oloproof.model.errors import ConfigError, ExitCode
 from oloproof.model.policy import Override
 from oloproof.model.result import Result
-from oloproof.report.escape import plain
 from oloproof.report.json import error_json, result_json, undecided_json
 from oloproof.run_file import save_run, supersede
 from oloproof.secrets import describe_error
@@ -75,8 +82,10 @@ class Request:
 
         if self.markdown or self.junit:
             self._write(restrict_result(result, egress_of(result.run, PRIVATE_REPOSITORY_EGRESS)))
-        colour = has_colour() and not self.as_json
-        text = comparison_text(result) if as_comparison else run_text(result, colour)
+        if as_comparison:
+            text = comparison_text(result, terminal_width())
+        else:
+            text = run_text(result, has_colour() and not self.as_json, width=terminal_width())
         if self.as_json:
             tell(text)
             egress = result.run.egress
@@ -134,7 +143,9 @@ def _run_shard(
     summary, exit_code = shard_outcome(piece)
     if as_json:
         tell(summary)
-    show(undecided_json(piece, exit_code) if as_json else plain(summary))
+        show(undecided_json(piece, exit_code))
+    else:
+        say(summary)
     sys.exit(exit_code)
 
 

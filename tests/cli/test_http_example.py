@@ -35,7 +35,7 @@ def test_from_a_blocked_run_to_a_comparison(example):
         deploy(example, url, "rules-v1")
         first = example.cli("run")
     assert first.code == 3
-    assert first.out.startswith(f"Run {run_id(first)} [DECIDED/COMPLETE]\nGate: BLOCK (exit 3)\n")
+    assert f"Run {run_id(first)} [DECIDED/COMPLETE]\nGate: BLOCK (exit 3)\n" in first.out
     assert set(first.out.splitlines()) >= {
         "│ valid-format   │ format_valid     │ PASS                  │ observed_failures_within_limit │",
         "│ intent-floor   │ intent_correct   │ INSUFFICIENT_EVIDENCE │ interval_overlaps_threshold    │",

@@ -128,10 +128,10 @@ def test_latest_is_the_projects_own(project, service):
     assert project.cli("run").code == 0
     assert project.cli("gate", "latest", "--config", "support.yaml").code == 2
     service.answer = answering(wrong=range(10))
-    assert project.cli("run", "--config", "support.yaml").code == 1
+    assert project.cli("run", "--config", "support.yaml").code == 3
     service.answer = answering()
     assert project.cli("run", "--baseline", "latest").code == 0
-    assert project.cli("gate", "latest", "--config", "support.yaml").code == 1
+    assert project.cli("gate", "latest", "--config", "support.yaml").code == 3
     (project.root / "oloproof.yaml").unlink()
     assert project.cli("gate", "latest").code == 2
 

@@ -6,6 +6,7 @@ import pytest
 
 import oloproof
 from tests.support.project import NO_FAILURES, NONE_BREAK, answering, numbered_cases
+from tests.support.service import Reply
 
 
 @pytest.fixture
@@ -17,7 +18,8 @@ def service(project, serve):
 
 def erring(answered):
     """A service whose replies are not JSON, but for the first cases."""
-    return lambda request: answering()(request) if request.json["n"] < answered else b"<html>"
+    page = Reply(b"<html>")
+    return lambda request: answering()(request) if request.json["n"] < answered else page
 
 
 def own_files(project):
@@ -53,9 +55,12 @@ def test_no_output_replaces_an_input_or_another_output(project, service):
 def test_each_output_replaces_its_own_kind_and_an_empty_file(project, service):
     project.write("a.md", b"")
     for _ in range(2):
-        assert project.cli(*"run --out a.json --junit a.xml --markdown a.md".split()).code == 0
+        assert (
+            project.cli(*["run", "--out", "a.json", "--junit", "a.xml", "--markdown", "a.md"]).code
+            == 0
+        )
         assert project.cli("report", "a.json", "--out", "a.html").code == 0
-        assert project.cli(*"gate absent --junit a.xml --markdown a.md".split()).code == 2
+        assert project.cli(*["gate", "absent", "--junit", "a.xml", "--markdown", "a.md"]).code == 2
     assert project.cli("run", "--out", "/dev/null", "--junit", "/dev/null").code == 0
 
 

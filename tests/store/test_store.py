@@ -84,7 +84,10 @@ def test_token_counts_move_to_usage(old_store):
 def test_a_run_that_lost_rows_in_version_1_is_not_complete(old_store):
     execute(old_store, "DELETE FROM cases WHERE run = 2 AND position > 20")
     with Store(old_store) as store:
-        assert [listing.header.status for listing in store.listings()] == ["interrupted", "complete"]
+        assert [listing.header.status for listing in store.listings()] == [
+            "interrupted",
+            "complete",
+        ]
 
 
 def test_a_verdict_on_masked_text_is_not_trusted(old_store):
