@@ -62,7 +62,10 @@ def _step(decision: Decision, result: Result, remedies: Remedies) -> str:
     if decision.state == "FAIL":
         return _fix(decision, result)
     if reason == "no_baseline" and absent_baseline(result):
-        return f"Pass that baseline with {quote('--baseline')}, or push it to the workspace too."
+        return (
+            f"Name that baseline's file in {quote('oloproof compare RUN BASELINE')}, "
+            "or for a workspace push it too."
+        )
     if reason in ("no_baseline", "baseline_outdated"):
         return remedies.get_baseline
     if reason == "break_not_confirmed":

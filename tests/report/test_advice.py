@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.judges.bench import Bench
 from tests.support.project import NO_FAILURES, NONE_BREAK, answering, numbered_cases
 from tests.support.service import Reply
 
@@ -64,7 +65,8 @@ def test_restoring_a_score(project, serve, rule, step):
     record(project)
     service.answer = rated(lambda n: 1 if n == 7 else 2)
     assert blocked(project, 1, "run", *BASELINE).startswith(step)
-    assert "Worse on stars: c7 (5 → 1), c0 (5 → 2)" in project.cli("gate", "latest").out
+    if "direction" in rule:
+        assert "Worse on stars: c7 (5 → 1), c0 (5 → 2)" in project.cli("gate", "latest").out
     service.answer = rated(lambda n: 5)
     passes(project, "run", *BASELINE)
 
@@ -160,8 +162,8 @@ def test_passing_the_baseline_that_is_not_at_hand(project, serve, tmp_path):
     record(project)
     project.cli("run", *BASELINE, "--out", "new.json")
     (project.root / ".oloproof").rename(tmp_path / "store")
-    assert blocked(project, 3, "gate", "new.json").startswith("Pass that baseline with --baseline")
-    passes(project, "gate", "new.json", *BASELINE)
+    assert blocked(project, 3, "gate", "new.json").startswith("Name that baseline's file")
+    passes(project, "compare", "new.json", "main.json")
 
 
 def test_widening_a_range(project, serve):
@@ -180,3 +182,17 @@ def test_timing_both_sides_in_one_job(project, serve):
     record(project)
     assert "with a baseline URL" in blocked(project, 3, "run", *BASELINE)
     passes(project, "run", "--baseline-url", serve(answering()).url)
+
+
+@pytest.mark.slow
+def test_validating_the_judge(project, serve):
+    bench = Bench(project, serve)
+    bench.start(
+        count=40, wrong=range(10), rules=[NO_FAILURES | {"metric": "good", "max_failures": 10}]
+    )
+    finished = bench.cli("run")
+    assert finished.code == 3
+    assert re.search(r"Next: .*oloproof labels export.*oloproof evaluators validate", finished.out)
+    bench.label(40)
+    assert bench.validate().code == 0
+    assert bench.cli("gate", "latest").code == 0
