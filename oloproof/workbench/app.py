@@ -32,7 +32,10 @@ Handler = Callable[[Visit], Response]
 MAX_FORM_BYTES = 4096
 _STATIC = Path(__file__).parent / "static"
 _ASSETS = {
-    "style.css": ("text/css", [TEMPLATES / "style.css", _STATIC / "workbench.css"]),
+    "style.css": (
+        "text/css",
+        [TEMPLATES / "style.css", TEMPLATES / "charts.css", _STATIC / "workbench.css"],
+    ),
     "icon.svg": ("image/svg+xml", [_STATIC / "icon.svg"]),
     **{script.name: ("text/javascript", [script]) for script in _STATIC.glob("*.js")},
 }
@@ -54,6 +57,7 @@ def application(site: Site, own_routes: Sequence[Route]) -> Starlette:
             *own_routes,
             route(site, "GET /", pages.runs),
             route(site, "GET /runs/{run}", pages.run),
+            route(site, "GET /runs/{run}/history", pages.history),
             route(site, "GET /runs/{run}/slices", pages.slices),
             route(site, "GET /runs/{run}/cases", pages.cases),
             route(site, "GET /runs/{run}/case", pages.case_by_id),

@@ -10,6 +10,7 @@ from starlette.responses import RedirectResponse, Response
 from oloproof.gate.columns import PairedRuns
 from oloproof.model.case import CaseRecord
 from oloproof.model.run import Alignment
+from oloproof.report.charts import history_charts, history_of
 from oloproof.report.escape import shorten
 from oloproof.report.html import MAX_REPORTED_TEXT, MAX_TEXT, CaseView, Listed, case_view
 from oloproof.report.view import telling_attempt
@@ -64,6 +65,18 @@ def slices(visit: Visit) -> Response:
     summary = visit.overview.summary
     page = visit.page_of(summary.slices, ROWS_PER_PAGE)
     return visit.page("slices.html", summary=summary, page=page)
+
+
+def history(visit: Visit) -> Response:
+    found = history_of(visit.run, visit.baseline)
+    if not found.points:
+        raise NotFoundError("This run has no history. Each baseline carries that of those before.")
+    return visit.page(
+        "history.html",
+        points=found.points,
+        charts=history_charts(found, visit.run),
+        at_hand=set(visit.site.library.run_ids()),
+    )
 
 
 def cases(visit: Visit) -> Response:

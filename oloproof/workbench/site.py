@@ -23,6 +23,7 @@ from oloproof.model.case import CaseRecord, MediaItem
 from oloproof.model.errors import ConfigError
 from oloproof.model.run import Run
 from oloproof.model.validation import Draw, Label
+from oloproof.report.charts import history_of
 from oloproof.report.html import MAX_REPORTED_TEXT, CaseView, case_view, environment
 from oloproof.workbench.library import Library, NotFoundError
 from oloproof.workbench.media import references
@@ -85,7 +86,7 @@ def run_path(run_id: str) -> str:
     return f"/runs/{quote(run_id, safe='')}"
 
 
-templates.globals |= {"run_path": run_path, "references": references}
+templates.globals |= {"run_path": run_path, "references": references, "history_of": history_of}
 
 
 class Page(NamedTuple):

@@ -123,7 +123,7 @@ def test_the_largest_falls_in_a_score_come_first(project, serve, workbench):
     scorer = """
         from oloproof import evaluator
 
-        @evaluator(criterion="quality", value_type="score", score_range=(0, 10))
+        @evaluator(criterion="quality", score_range=(0, 10))
         def grade(case):
             return case.output["answer"]
     """

@@ -170,7 +170,7 @@ def test_a_run_file_opens_anywhere_and_leaves_nothing_behind(project, serve, wor
     assert "No runs yet" in workbench(within=elsewhere).get("/").text
     web = workbench(tmp_path / "run.json", within=elsewhere)
     assert "Nothing was decided: there is no policy" in words(web.get(f"/runs/{run}"))
-    assert re.search("replicate 2 .* Withheld by egress", words(web.get(f"/runs/{run}/cases/1")))
+    assert re.search("replicate 2 Withheld by egress", words(web.get(f"/runs/{run}/cases/1")))
     assert list(elsewhere.root.iterdir()) == []
 
 
