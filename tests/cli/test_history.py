@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from oloproof.engine.comparison import carry_history, compare_runs
 from oloproof.gate.columns import values_of
 from oloproof.gate.history import best_baseline
+from oloproof.model.case import Attempt, Execution, Verdict
 from oloproof.model.history import MAX_POINTS
 from oloproof.model.policy import Override, Policy, Rule
 from oloproof.model.run import Metric
@@ -116,10 +117,7 @@ def test_lower_may_be_better(metric):
     rule, baseline = replace(BEST, direction="max"), None
     for cost in (5, 2, 2, 3):
         run = run_of([cost] * 30, metric, policy=Policy((rule,)))
-        attempt = run.cases[0].attempts[0]
-        attempt = replace(
-            attempt, execution=replace(attempt.execution, measures={"output.cost": cost})
-        )
+        attempt = Attempt(Execution(measures={"output.cost": cost}), {"m": Verdict("scored", cost)})
         run = replace(run, cases=tuple(replace(case, attempts=(attempt,)) for case in run.cases))
         baseline = carry_history(compare_runs(run, None), baseline)
     assert (mark_total(baseline, rule), baseline.history.marks[0].present) == (60, 3)

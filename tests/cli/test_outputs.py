@@ -56,11 +56,11 @@ def test_each_output_replaces_its_own_kind_and_an_empty_file(project, service):
     project.write("a.md", b"")
     for _ in range(2):
         assert (
-            project.cli(*["run", "--out", "a.json", "--junit", "a.xml", "--markdown", "a.md"]).code
+            project.cli("run", "--out", "a.json", "--junit", "a.xml", "--markdown", "a.md").code
             == 0
         )
         assert project.cli("report", "a.json", "--out", "a.html").code == 0
-        assert project.cli(*["gate", "absent", "--junit", "a.xml", "--markdown", "a.md"]).code == 2
+        assert project.cli("gate", "absent", "--junit", "a.xml", "--markdown", "a.md").code == 2
     assert project.cli("run", "--out", "/dev/null", "--junit", "/dev/null").code == 0
 
 
