@@ -89,7 +89,8 @@ def run_and_decide(
     with Store(folder) as store:
         if old and (baseline_url or not store.has_run(old.id)):
             store.keep_as_baseline(old)
-    result = compare_runs(run_suite(candidate, dataclasses.replace(options, baseline=old)), old)
+    run = run_suite(candidate, dataclasses.replace(options, baseline=old))
+    result = compare_runs(run, old, options=options.gate)
     if out and result.run.status == "complete":
         result = replace(result, run=carry_history(result, None if baseline_url else old))
     with Store(folder) as store:

@@ -77,6 +77,8 @@ def test_an_acceptance_is_remembered_for_what_was_accepted(project, service):
     assert project.cli("gate", "latest", "--accept", env={"LOGNAME": "tester"}).code == 0
     again = project.cli("gate", "latest")
     assert (again.code, "accepted by tester" in again.out) == (0, True)
+    assert project.cli("run", "--baseline", "main.json", "--accept").code == 0
+    assert project.cli("gate", "latest").code == 0
     project.policy(NONE_BREAK)
     assert project.cli("gate", "latest").code == 4
 
