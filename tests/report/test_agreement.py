@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import httpx
 import pytest
 
+from oloproof.egress import restrict_result
 from oloproof.engine.comparison import compare_runs
 from oloproof.report.html import report_html
 from oloproof.report.json import result_json
@@ -147,3 +148,14 @@ def test_the_draws_reach_every_gate_and_every_list():
         seen.update([result.gate, result.exit_code])
         seen.update(label for label, ids in lists_in_json(result)[1].items() if ids)
     assert {"ALLOW", "WARN", "BLOCK", 1, 3, 4, "missing", *MOVES} <= set(seen)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:12])
+def test_no_report_shows_withheld_content_and_the_lists_stay(seed):
+    result = draw(seed)
+    withheld = restrict_result(result, ())
+    document, lists = lists_in_json(result)
+    texts = comment(withheld, Framing()), result_junit(withheld), report_html(withheld)
+    for check, text in zip((check_comment, check_junit, check_report), texts, strict=True):
+        check(text, document, lists)
+        assert not re.search(r"question \d|answer 0|wrong|language=(de|ja)", text)
