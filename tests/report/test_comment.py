@@ -121,7 +121,7 @@ def test_the_trend_and_a_slide_from_the_best_are_shown():
     result = compare_runs(run_of([0] * 22 + [1] * 78, policy=policy), baseline)
     for text in told(result):
         assert "has slid from its best on m: 90.0% at 0000000, and 78.0% now." in text
-        assert "Trend of m over 4 baselines: 90.0% ▆▅▄▃ 78.0%" in text
+        assert "Trend of m over 4 baselines: 90.0% ▇▆▅▃ 78.0%" in text
     assert "`main` has slid" in comment(result, PULL_REQUEST)
 
 
