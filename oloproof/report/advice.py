@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from oloproof.gate.rule_kinds import compares
-from oloproof.gate.rules import UNSETTLED
 from oloproof.model.result import Decision, Difference, Outlook, Result
 from oloproof.report.escape import quote
 from oloproof.report.figures import counted, is_share
@@ -17,6 +16,7 @@ from oloproof.report.wording import (
 )
 
 FIX_FAILURES = "Fix the cases that failed, and run again."
+_UNSETTLED = "INSUFFICIENT_EVIDENCE"
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ COMMAND_LINE = Remedies()
 def next_steps(result: Result, remedies: Remedies) -> list[str]:
     decisions = concerns(result)
     if not result.exit_code:
-        decisions += [d for d in result.decisions if d.outlook and d.state == UNSETTLED]
+        decisions += [d for d in result.decisions if d.outlook and d.state == _UNSETTLED]
     elif result.exit_code == 1:
         # Fixing what failed changes the figures that the other rules' outlooks rest on.
         decisions = [d for d in decisions if not (d.outlook or d.reason == "budget_spent")]
     steps = []
     for decision in (decision for decision in decisions if not decision.override):
-        if decision.outlook and decision.state == UNSETTLED:
+        if decision.outlook and decision.state == _UNSETTLED:
             steps += _ways_to_settle(decision, result, remedies)
         else:
             steps.append(_step(decision, result, remedies))

@@ -45,9 +45,15 @@ class Scale:
 
     def __init__(self, metric: Metric, values: Iterable[float], of_changes: bool) -> None:
         self._is_share, self._of_changes = is_share(metric), of_changes
-        finite = [value for value in values if math.isfinite(value)] or [0]
-        low, high = min(finite), max(finite)
-        if of_changes:
+        self._ends: list[float] = []
+        self.cover(values)
+
+    def cover(self, values: Iterable[float]) -> None:
+        """Widen the axis to hold these values too."""
+        finite = sorted([*self._ends, *filter(math.isfinite, values)])
+        self._ends = finite[:1] + finite[-1:]
+        low, high = self._ends or (0, 0)
+        if self._of_changes:
             high = max(high, -low)
             low = -high
         rough = (high - low or abs(high) or 1) / 4

@@ -224,36 +224,29 @@ def _figure(metric: Metric, bounds: Estimate | Difference | None) -> Figure:
 
 def _figures(result: Result, places: Sequence[Place], of_changes: bool) -> Iterator[Figure]:
     """Each place's level or change. Shares have one axis, so that the eye can compare them."""
+    ruled: dict[tuple[str, str], list[Decision]] = defaultdict(list)
+    for decision in wording.gravest_first(result.decisions):
+        if of_changes == bool(result.baseline and compares(decision.rule)):
+            ruled[decision.rule.metric, wording.scope_of(decision.rule)].append(decision)
     found = []
-    axes: dict[str, list[float]] = defaultdict(list)
+    scales: dict[str, Scale] = {}
     for metric, scope in places:
-        measures = _measures(result, scope)
+        measures, decisions = _measures(result, scope), ruled[metric.id, scope]
         bounds = (measures.differences if of_changes else measures.metrics).get(metric.id)
-        figure = _figure(metric, bounds)
-        bounds = bounds if figure.estimate else None
-        decisions = [
-            decision
-            for decision in wording.gravest_first(list(result.decisions))
-            if (decision.rule.metric, wording.scope_of(decision.rule)) == (metric.id, scope)
-            and of_changes == bool(result.baseline and compares(decision.rule))
-        ]
-        limits = [
-            limit
-            for d in decisions
-            if compares(d.rule) == of_changes
-            for limit in limits_of(d.rule)
-        ]
-        axis = axes["" if is_share(metric) else metric.id]
-        if bounds and bounds.estimate is not None:
-            axis += [bounds.lower, bounds.estimate, bounds.upper, *(value for value, _ in limits)]
-        found.append((metric, figure, bounds, decisions, limits, axis))
-    for metric, figure, bounds, decisions, limits, axis in found:
-        yield replace(
-            figure,
-            plot=Scale(metric, axis, of_changes).plot(bounds, limits) if bounds else None,
+        figure = replace(
+            _figure(metric, bounds),
             state=decisions[0].state if decisions else "",
             rulings=[_ruling(decision, result) for decision in decisions],
         )
+        rules = [decision.rule for decision in decisions if compares(decision.rule) == of_changes]
+        limits = [limit for rule in rules for limit in limits_of(rule)]
+        axis = "" if is_share(metric) else metric.id
+        scale = scales.setdefault(axis, Scale(metric, (), of_changes))
+        if bounds and figure.estimate:
+            scale.cover([bounds.lower, bounds.upper, bounds.estimate or 0, *(v for v, _ in limits)])
+        found.append((figure, scale, bounds if figure.estimate else None, limits))
+    for figure, scale, bounds, limits in found:
+        yield replace(figure, plot=bounds and scale.plot(bounds, limits))
 
 
 def _case_lists(result: Result) -> Iterator[CaseList]:

@@ -3,7 +3,7 @@
 A user's text within a sentence is marked by `quote`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from oloproof.model.policy import Override, Rule
 from oloproof.model.result import Decision, Difference, Result
@@ -109,7 +109,7 @@ def change_text(change: Change) -> str:
     return f"{change.subject} {change.id} {change.action}{detail}"
 
 
-def gravest_first(decisions: list[Decision]) -> list[Decision]:
+def gravest_first(decisions: Iterable[Decision]) -> list[Decision]:
     return sorted(decisions, key=lambda decision: _SEVERITY.index(decision.state))
 
 

@@ -1,6 +1,8 @@
 """What a reader is told, in the comment and in the other reports."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from msgspec.structs import replace
@@ -144,3 +146,10 @@ def test_the_terminal_fits_80_columns_and_loses_nothing(seed):
         assert narrow.startswith(("Allowed", "Blocked: ", "Nothing was decided: "))
         lost = set(figures(whole)) - set(figures(narrow)) - {"Cases", "Reason"}
         assert not [word for word in lost if "─" not in word]
+
+
+def test_the_terminal_needs_neither_templates_nor_arrays():
+    script = "import sys, oloproof.report.inspect, oloproof.report.json; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "oloproof.report.terminal" in loaded
+    assert not {"jinja2", "numpy"} & set(loaded)
