@@ -3,9 +3,13 @@
 PROVIDES = {
     "evaluator": {
         "exact_match": "text:ExactMatch",
+        "number": "text:Number",
         "contains": "text:Contains",
         "regex": "text:Regex",
         "json_schema": "json_schema:JsonSchema",
+        "similarity": "similarity:Similarity",
+        "retrieval": "retrieval:Retrieval",
+        "tool_calls": "tool_calls:ToolCalls",
         "python": "python:PythonEvaluator",
     }
 }

@@ -14,8 +14,8 @@ from referencing import Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from oloproof.evaluators.base import Checker, FieldEvaluator
-from oloproof.evaluators.search import TimeLimit, compile_pattern
+from oloproof.evaluators.base import JSON_HINT, Checker, FieldEvaluator, with_hint
+from oloproof.evaluators.search import TimeLimit, compile_pattern, find_json
 from oloproof.files import ProjectFiles
 from oloproof.model.case import PASSED, Sample, Verdict, failed
 from oloproof.secrets import excerpt
@@ -63,8 +63,11 @@ class JsonSchema(FieldEvaluator):
 
         def check(value: Any, _: Sample) -> Verdict:
             limit.restart()
-            error = best_match(islice(validator.iter_errors(value), _ERRORS_CONSIDERED))
-            return failed(excerpt(f"{error.json_path}: {error.message}")) if error else PASSED
+            if not (error := best_match(islice(validator.iter_errors(value), _ERRORS_CONSIDERED))):
+                return PASSED
+            wrapped = isinstance(value, str) and isinstance(find_json(value), dict | list)
+            verdict = failed(excerpt(f"{error.json_path}: {error.message}"))
+            return with_hint(verdict, JSON_HINT if wrapped else None)
 
         return check
 

@@ -1,12 +1,17 @@
-"""Find patterns and phrases in text, within a time limit."""
+"""Find things in a model's text, in bounded time: patterns, phrases, words, numbers and JSON."""
 
+import math
 import re
 import time
 import unicodedata
+from collections import deque
+from collections.abc import Iterator
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
 from oloproof.model.errors import MissingEvidenceError
+from oloproof.model.values import ABSENT, is_number, parse_json, texts_in
 
 _SHORT_LIMIT_S = 0.02
 _TIMEOUTS_BEFORE_SHORT_LIMIT = 3
@@ -25,6 +30,20 @@ _NUMBER = re.compile(
     """,
     re.VERBOSE,
 )
+_MAX_NUMBER_LENGTH = 100
+_DECIMAL_COMMA = re.compile(r"-?(0,\d+|[\d.]+\.\d{3},\d+|\d{4,},\d+|[^,]+,(\d\d?|\d{4,}))")
+_GROUP_MARKS = str.maketrans("−", "-", "'’_ \u00a0\u2009\u202f")
+_CURRENCY = re.compile(r"\\?[$€£¥₹₩]")
+_SPACED_THOUSANDS = re.compile(r"-?\d{1,3}( \d{3})+([.,]\d+)?")
+
+# These scripts put no spaces between words, so each character counts as one.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_WORD = rf"(?V1)[{_UNSPACED}--\p{{P}}]\p{{M}}*|(?:[\w--{_UNSPACED}]|(?<=\d)[.,](?=\d))+"
+
+_REASONING_START = re.compile(r"<(?:think|thinking|reasoning)>", re.IGNORECASE)
+_REASONING_END = re.compile(r"</(?:think|thinking|reasoning)>", re.IGNORECASE)
+_OPENING_BRACKET = re.compile(r"[\[{]")
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]')
 
 
 class TimeLimit:
@@ -75,16 +94,18 @@ def compile_pattern(pattern: str) -> Any:
 
 def comparable(text: str, *, casefold: bool = False) -> str:
     """The text in Unicode's composed form, and perhaps without letter case."""
-    if len(text) > _LONG_TEXT and re.search(rb"[^\0]{500}", _combining_classes(text)):
-        # Python sorts a run of accents in quadratic time, so an endless run stays as it is.
+    if _has_endless_accents(text):
         return text.casefold() if casefold else text
     if casefold:
         text = unicodedata.normalize("NFD", text).casefold()
     return unicodedata.normalize("NFC", text)
 
 
-def _combining_classes(text: str) -> bytes:
-    return b"" if text.isascii() else bytes(map(unicodedata.combining, text))
+def _has_endless_accents(text: str) -> bool:
+    """Whether to leave the text unnormalized: Python sorts a run of accents in quadratic time."""
+    if len(text) < _LONG_TEXT or text.isascii():
+        return False
+    return bool(re.search(rb"[^\0]{500}", bytes(map(unicodedata.combining, text))))
 
 
 def holds_phrase(text: str, phrase: str) -> bool:
@@ -97,3 +118,79 @@ def holds_phrase(text: str, phrase: str) -> bool:
     while start >= 0 and (inside_number[start] or inside_number[start + len(phrase)]):
         start = text.find(phrase, inside_number.find(0, start + 1))
     return start >= 0
+
+
+def words(value: Any) -> list[str]:
+    """The words in a value, without letter case or punctuation."""
+    text = re.sub("['’]", "", " ".join(texts_in(value)))
+    if not _has_endless_accents(text):
+        text = unicodedata.normalize("NFKC", text)
+    found: list[str] = compile_pattern(_WORD).findall(text.casefold())
+    return found
+
+
+def read_number(value: Any) -> Decimal | None:
+    """The number that a value is, or that a text such as `$1,800.00` or `18%` spells."""
+    if is_number(value):
+        return Decimal(str(value))
+    if not isinstance(value, str) or len(value) > _MAX_NUMBER_LENGTH:
+        return None
+    text = _CURRENCY.sub("", value).strip().strip("*").lstrip("+").rstrip(".%").strip()
+    if not (_NUMBER.fullmatch(text) or _SPACED_THOUSANDS.fullmatch(text)):
+        return None
+    text = text.translate(_GROUP_MARKS)
+    if has_decimal_comma(text) or (text.count(".") > 1 and re.fullmatch(r"-?\d+(\.\d{3})+", text)):
+        text = text.replace(".", "").replace(",", ".")
+    try:
+        number = Decimal(text.replace(",", ""))
+    except ArithmeticError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def has_decimal_comma(text: str) -> bool:
+    """True for 1,5 and 1.234,567. In 1,500 the comma is taken to mark the thousands."""
+    return _DECIMAL_COMMA.fullmatch(text) is not None
+
+
+def last_number(text: str) -> Any:
+    """The last number in the text, or ABSENT. A fraction such as 3/4 is one number."""
+    text = _CURRENCY.sub("", text).replace("{,}", ",")
+    found = deque(_NUMBER.finditer(text), maxlen=2)
+    if not found or (number := read_number(found[-1][0])) is None:
+        return ABSENT
+    if number and text[found[0].end() : found[-1].start()] == "/":
+        number = (read_number(found[0][0]) or 0) / number
+    return int(number) if number == number.to_integral_value() else float(number)
+
+
+def after_reasoning(text: str) -> Any:
+    """The text after a model's `<think>` blocks, or ABSENT if it never left them."""
+    answer = _REASONING_END.split(text)[-1]
+    return _REASONING_START.split(answer)[0].strip() or ABSENT
+
+
+def find_json(text: str) -> Any:
+    """The text as JSON, or else its last fenced JSON, or else the last JSON in its prose."""
+    fenced = [re.sub(r"^(?i:json)\w?", "", block) for block in text.split("```")[1::2]]
+    for candidate in (text, *reversed(fenced)):
+        if (value := parse_json(candidate.encode())) is not ABSENT:
+            return value
+    # Objects come first, so that a citation such as [1] is not taken for the answer.
+    for candidate in sorted(_bracketed(text), key=lambda span: "{" in span)[::-1]:
+        if (value := parse_json(candidate.encode())) is not ABSENT:
+            return value
+    return ABSENT
+
+
+def _bracketed(text: str) -> Iterator[str]:
+    """The outermost bracketed spans. Nothing is taken from inside one that is cut short."""
+    end = 0
+    while opening := _OPENING_BRACKET.search(text, end):
+        depth, end = 0, len(text)
+        for token in _JSON_TOKEN.finditer(text, opening.start()):
+            depth += {"[": 1, "{": 1, "]": -1, "}": -1}.get(token[0], 0)
+            if depth == 0:
+                end = token.end()
+                yield text[opening.start() : end]
+                break

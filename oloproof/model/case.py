@@ -122,6 +122,11 @@ class Verdict(Record, frozen=True):
         """The score, 1 for a pass, 0 for a failure, or None if the verdict is missing."""
         return _OUTCOME_VALUES.get(self.outcome, self.score)
 
+    @property
+    def outdated(self) -> bool:
+        """It found no field under version 0.1, whose paths did not pass through JSON text."""
+        return self.facts.get("field") == "absent"
+
 
 PASSED = Verdict("passed")
 MISSING = Verdict("missing")
@@ -202,7 +207,9 @@ class CaseRecord(Record, frozen=True):
 
     def graded_like(self, other: "CaseRecord", criterion: str) -> bool:
         """Whether this case's verdicts on `criterion` hold for `other`'s reference too."""
-        return criterion not in self.excluded and self.same_reference(other)
+        if criterion in self.excluded or not self.same_reference(other):
+            return False
+        return not any(a.verdicts.get(criterion, MISSING).outdated for a in self.attempts)
 
     def first_failure(self, criterion: str | None = None) -> Failure | None:
         """What went wrong in a call, or in grading `criterion` (default: any)."""

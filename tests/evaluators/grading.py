@@ -21,7 +21,7 @@ def grade_all(settings, pairs):
     async def run():
         verdicts = []
         async with AsyncExitStack() as cleanup:
-            grader = await evaluator.start(GradingContext(files, Observer(), cleanup, 1))
+            grader = await evaluator.open_grader(GradingContext(files, Observer(), cleanup, 1))
             for output, expected in pairs:
                 try:
                     verdicts.append(await grader(Sample("question", output, expected, {})))

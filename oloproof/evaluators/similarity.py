@@ -1,0 +1,175 @@
+"""`similarity`: how close a text is to the reference, by its characters, words or meaning."""
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from msgspec.structs import replace
+from pydantic import Field, model_validator
+
+from oloproof import features
+from oloproof.evaluators.base import Grader, GradingContext, ReferenceEvaluator, shown
+from oloproof.evaluators.search import comparable, words
+from oloproof.files import ProjectFiles
+from oloproof.model.case import Sample, Verdict
+from oloproof.model.errors import MissingEvidenceError
+from oloproof.model.run import Metric
+from oloproof.model.values import ABSENT, digest, lookup, texts_in
+from oloproof.settings import Lower, Name, Seconds, SettingError, Settings
+
+MAX_CHARACTERS = 100_000
+_ROUNDING_DIGITS = 12
+"""Scores are rounded, so that one which is exactly `min` is never lost to arithmetic."""
+
+
+class EmbedderSettings(Settings):
+    model: Name
+    base_url: str | None = Field(None, min_length=1, description="Default: OpenAI.")
+    api_key_env: str | None = Field(None, description="The variable that holds the key.")
+    timeout_s: Seconds = 120
+    retries: int = Field(2, ge=0, le=10)
+
+    @model_validator(mode="after")
+    def _names_a_variable(self) -> Self:
+        if self.api_key_env is not None and not self.api_key_env.isidentifier():
+            raise SettingError("write the variable's name, and not the key.", "api_key_env")
+        return self
+
+    @property
+    def key_variable(self) -> str | None:
+        """OpenAI's key goes to another server only when the suite names it."""
+        return self.api_key_env or (None if self.base_url else "OPENAI_API_KEY")
+
+
+class Similarity(ReferenceEvaluator):
+    type: Literal["similarity"]
+    method: Annotated[Literal["fuzzy", "token_f1", "rouge_l", "chrf", "embedding"], Lower]
+    embedder: EmbedderSettings | None = None
+    min: float | None = Field(None, gt=0, le=1, description="Pass from this score upward.")
+
+    @model_validator(mode="after")
+    def _embeds_with_a_model(self) -> Self:
+        if (self.method == "embedding") != (self.embedder is not None):
+            raise SettingError("`method: embedding` and `embedder` go together.", "method")
+        return self
+
+    def definition(self, files: ProjectFiles) -> dict[str, Any]:
+        model = {"embedder": {"model": self.embedder.model}} if self.embedder else {}
+        return super().definition(files) | model
+
+    def metric(self, files: ProjectFiles) -> Metric:
+        address = digest(self.embedder.base_url) if self.embedder else ""
+        kind = "rate" if self.min else "score"
+        return replace(super().metric(files), kind=kind, served_by=address)
+
+    def key_variables(self) -> list[str]:
+        return [name] if self.embedder and (name := self.embedder.key_variable) else []
+
+    def may_read_media(self) -> bool:
+        return False
+
+    def backlog(self, judge_concurrency: int) -> int:
+        return judge_concurrency if self.embedder else 0
+
+    def reference_fault(self, reference: Any) -> str | None:
+        texts = _references(reference)
+        if not texts or not all(texts):
+            return "is empty. Fill it in, or remove it to exclude the case."
+        if sum(map(len, texts)) > MAX_CHARACTERS:
+            return f"has more than {MAX_CHARACTERS:,} characters. Split the case."
+        return None
+
+    async def start(self, tools: GradingContext) -> Grader:
+        embed = self.embedder and features.hook("open_embedder")(self.embedder, tools)
+        measure = None if embed else _MEASURES[self.method]()
+
+        async def grade(sample: Sample) -> Verdict:
+            if (value := lookup(sample.output, self.field)) is ABSENT:
+                verdict = self.absent(sample.output)
+                return verdict if self.min else replace(verdict, outcome="scored", score=0.0)
+            text, reference = _text(value), lookup(sample.expected, self.reference_path)
+            if len(text) > MAX_CHARACTERS:
+                summary = f"the output has more than {MAX_CHARACTERS:,} characters"
+                raise MissingEvidenceError("LimitError", summary)
+            score, usage = 0.0, None
+            if text and measure:
+                score = max(measure(text, wanted) for wanted in _references(reference))
+            elif text and embed:
+                (own, *others), usage = await embed([text, *_references(reference)])
+                score = max(_cosine(own, other) for other in others)
+            verdict = self._verdict(round(score, _ROUNDING_DIGITS), value, reference)
+            return replace(verdict, usage=usage) if usage and usage.calls else verdict
+
+        return grade
+
+    def _verdict(self, score: float, value: Any, reference: Any) -> Verdict:
+        if score >= (self.min or 1):
+            return Verdict("passed") if self.min else Verdict("scored", 1.0)
+        reason = f"expected {shown(reference)}, got {shown(value)}"
+        if self.min:
+            return Verdict("failed", reason=f"{score:.3f} is below {self.min:g}: {reason}")
+        return Verdict("scored", score, reason)
+
+
+def _text(value: Any) -> str:
+    return comparable(" ".join(texts_in(value)).strip())
+
+
+def _references(reference: Any) -> list[str]:
+    """A list holds several references, of which the closest counts."""
+    return [_text(one) for one in (reference if isinstance(reference, list) else [reference])]
+
+
+def _cosine(one: Any, other: Any) -> float:
+    """The cosine of two embeddings, with opposite ones counted as 0."""
+    lengths = math.hypot(*one) * math.hypot(*other)
+    if len(one) != len(other) or not 0 < lengths < math.inf:
+        raise MissingEvidenceError("ReplyError", "the embedder gave vectors that do not compare")
+    return min(1.0, max(0.0, float(sum(map(operator.mul, one, other))) / lengths))
+
+
+Measure = Callable[[str, str], float]
+
+
+def _fuzzy() -> Measure:
+    from rapidfuzz.distance import Indel
+
+    return Indel.normalized_similarity
+
+
+def _tokens(text: str) -> list[str]:
+    """The words of a text, or the text itself if it has none, such as an emoji."""
+    return words(text) or [text]
+
+
+def _token_f1() -> Measure:
+    def bag(text: str) -> Counter[str]:
+        # English articles do not count, as in SQuAD, unless they are the whole answer.
+        tokens = _tokens(text)
+        return Counter([token for token in tokens if token not in ("a", "an", "the")] or tokens)
+
+    def measure(text: str, reference: str) -> float:
+        given, wanted = bag(text), bag(reference)
+        return 2 * (given & wanted).total() / (given.total() + wanted.total())
+
+    return measure
+
+
+def _rouge_l() -> Measure:
+    from rapidfuzz.distance import Indel
+
+    # Over words, this is the F1 of the longest common subsequence.
+    return lambda text, reference: Indel.normalized_similarity(_tokens(text), _tokens(reference))
+
+
+def _chrf() -> Measure:
+    from sacrebleu.metrics.chrf import CHRF
+
+    chrf = CHRF()
+    return lambda text, reference: chrf.sentence_score(text, [reference]).score / 100
+
+
+_MEASURES = {"fuzzy": _fuzzy, "token_f1": _token_f1, "rouge_l": _rouge_l, "chrf": _chrf}
+"""Each imports its library, and returns a function from two texts to a score from 0 to 1."""

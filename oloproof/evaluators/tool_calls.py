@@ -1,0 +1,297 @@
+"""`tool_calls`: whether an agent called the right tools with the right arguments."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from oloproof.evaluators.base import Checker, ReferenceEvaluator, no_reference_error, shown
+from oloproof.evaluators.text import Equality
+from oloproof.files import ProjectFiles
+from oloproof.model.case import PASSED, Case, Sample, Verdict, failed
+from oloproof.model.errors import MissingEvidenceError
+from oloproof.model.values import ABSENT, lookup, parse_json, values_in
+from oloproof.secrets import excerpt
+from oloproof.settings import Lower, Name, OneOrMany
+
+MAX_EXPECTED_CALLS = 200
+MAX_CALLS = 5000
+
+_NAME_KEYS = ("name", "toolName", "tool_name", "tool")
+_ARGUMENT_KEYS = ("arguments", "args", "input", "input_parameters", "tool_input", "parameters")
+_WRAPPER_KEYS = ("function", "custom", "functionCall", "toolUse")
+_CALL_LIST_KEYS = ("tool_calls", "toolCalls", "function_call", "invalid_tool_calls")
+_ENVELOPE_KEYS = ("turns", "messages", "choices", "candidates", "message", "output")
+_NOT_THE_AGENT = ("user", "human", "system", "developer", "tool", "function")
+_OTHER_PARTS = re.compile(r"text|think|reason|refusal|result|output|image|file|source|step|list")
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: Any
+    """ABSENT when none are given. In a reference, that accepts any."""
+
+    def __str__(self) -> str:
+        arguments = "" if self.arguments is ABSENT else shown(self.arguments)
+        return f"{excerpt(self.name, 80)}({arguments})"
+
+
+class UnknownShapeError(ValueError):
+    """The value is no known form of message or call, so it may hold calls that go unseen."""
+
+
+def calls_in(value: Any) -> list[Call]:
+    """The calls in a reply, a message, a call, or a list of those. Plain text has none."""
+    if isinstance(value, str):
+        parsed = parse_json(value.encode())
+        return calls_in(parsed) if _may_hold_a_call(parsed) else []
+    if isinstance(value, list):
+        if all(isinstance(item, str) and re.fullmatch(r"[\w.:/-]+", item) for item in value):
+            return [Call(name, ABSENT) for name in value]
+        return [call for item in value for call in calls_in(item)]
+    if isinstance(value, dict):
+        return _calls_in_object(value)
+    if value is not None:
+        raise UnknownShapeError
+    return []
+
+
+def _calls_in_object(item: dict[str, Any]) -> list[Call]:
+    kind = str(item.get("type") or "")
+    if item.get("role") in _NOT_THE_AGENT or (kind in _NOT_THE_AGENT and "content" in item):
+        return []
+    if kind.startswith("tool-") and "state" in item:  # The Vercel AI SDK's UI messages.
+        return [Call(kind.removeprefix("tool-"), item.get("input", ABSENT))]
+    if _OTHER_PARTS.search(kind):
+        return []
+    if "role" in item or kind == "ai" or any(key in item for key in _CALL_LIST_KEYS):
+        return _calls_in_message(item)
+    if call := _as_call(item):
+        return [call]
+    for key in _ENVELOPE_KEYS:
+        if isinstance(inner := item.get(key), dict | list):
+            # Further choices are alternatives to the first, and not further steps.
+            parts = [inner] if isinstance(inner, dict) else inner
+            chosen = parts[:1] if key in ("choices", "candidates") else parts
+            return [call for part in chosen for call in calls_in(part)]
+    if item.keys() & {"content", "text"} and not _may_hold_a_call(item):
+        return []
+    if isinstance(item.get("content"), dict | list):
+        return calls_in(item["content"])
+    raise UnknownShapeError
+
+
+def _calls_in_message(message: dict[str, Any]) -> list[Call]:
+    # LangChain repeats the calls in `content`, so that is read only if no list has any.
+    if listed := [call for key in _CALL_LIST_KEYS for call in calls_in(message.get(key))]:
+        return listed
+    parts = message.get("parts") or message.get("content")
+    calls = calls_in([p for p in parts if isinstance(p, dict)]) if isinstance(parts, list) else []
+    elsewhere = (
+        v for key, v in message.items() if re.search("call|invocation|tools$", key.lower())
+    )
+    if not calls and any(map(_may_hold_a_call, elsewhere)):
+        raise UnknownShapeError
+    return calls
+
+
+def _as_call(item: dict[str, Any]) -> Call | None:
+    inner = next((item[key] for key in _WRAPPER_KEYS if isinstance(item.get(key), dict)), item)
+    name = next((inner[key] for key in _NAME_KEYS if isinstance(inner.get(key), str)), None)
+    if name is None:
+        # OpenAI's built-in tools, such as `web_search_call`, go by their type.
+        kind = str(item.get("type"))
+        return Call(kind[:-5], item.get("action", ABSENT)) if kind.endswith("_call") else None
+    arguments = next((inner[key] for key in _ARGUMENT_KEYS if inner.get(key) is not None), ABSENT)
+    if isinstance(arguments, str):
+        parsed = parse_json(arguments.strip().encode() or b"{}")
+        arguments = arguments if parsed is ABSENT else parsed
+    return Call(name, arguments)
+
+
+def _may_hold_a_call(value: Any) -> bool:
+    """Whether some object inside has both a name and arguments, or a list holds named ones."""
+    for part in values_in(value):
+        if isinstance(part, dict) and (call := _as_call(part)) and call.arguments is not ABSENT:
+            return True
+        if isinstance(part, list) and any(isinstance(p, dict) and _as_call(p) for p in part):
+            return True
+    return False
+
+
+class ToolCalls(ReferenceEvaluator):
+    type: Literal["tool_calls"]
+    order: Annotated[Literal["exact", "subsequence", "any"], Lower] = "subsequence"
+    arguments: Annotated[Literal["exact", "subset", "ignore"], Lower] = "exact"
+    forbidden: Annotated[list[Name], OneOrMany] = Field([], description="Tools never to call.")
+    max_calls: int | None = Field(None, ge=0, description="The most calls in one case.")
+
+    @property
+    def _has_limits(self) -> bool:
+        return bool(self.forbidden) or self.max_calls is not None
+
+    def applies_to(self, case: Case) -> bool:
+        return self._has_limits or super().applies_to(case)
+
+    def _is_reference(self, value: Any) -> bool:
+        """False where only the limits apply: the case has no reference, or one for other checks."""
+        optional = self._has_limits and not self.reference_path
+        return value is not ABSENT and (not optional or value == [] or _may_hold_a_call(value))
+
+    def check_cases(self, cases: Sequence[Case], files: ProjectFiles) -> None:
+        references = (lookup(case.expected, self.reference_path) for case in cases)
+        compares = self.expected_field or self.model_fields_set & {"order", "arguments"}
+        if compares and not any(map(self._is_reference, references)):
+            raise no_reference_error(cases, self.reference_path, "expected_field")
+        super().check_cases(cases, files)
+
+    def reference_fault(self, reference: Any) -> str | None:
+        if not self._is_reference(reference):
+            return None
+        try:
+            calls = _expected_calls(reference)
+        except UnknownShapeError:
+            return (
+                "is not a list of calls. Set `expected_field` to one such as "
+                '[{"name": "search", "arguments": {"query": "tea"}}].'
+            )
+        if len(calls) > MAX_EXPECTED_CALLS:
+            return f"has more than {MAX_EXPECTED_CALLS} calls. Split the case."
+        return None
+
+    def value_in(self, output: Any) -> Any:
+        """A message that calls no tool mostly lacks the key for calls, which is no fault."""
+        if (value := super().value_in(output)) is not ABSENT:
+            return value
+        assert self.field
+        listing = self.field.partition(".*")[0]
+        if (parent := lookup(output, listing)) is ABSENT:
+            parent = lookup(output, listing.rpartition(".")[0])
+        names_calls = re.search("call|tool|step|action", self.field.rpartition(".")[2].lower())
+        is_silent = isinstance(parent, dict | list | str) and not _may_hold_a_call(parent)
+        return [] if names_calls and is_silent else ABSENT
+
+    def checker(self, files: ProjectFiles) -> Checker:
+        def check(value: Any, sample: Sample) -> Verdict:
+            made = _calls_made(value)
+            fault = self._broken_limit(made)
+            reference = lookup(sample.expected, self.reference_path)
+            if not fault and self._is_reference(reference):
+                fault = self._mismatch(_expected_calls(reference), made)
+            return failed(fault) if fault else PASSED
+
+        return check
+
+    def _broken_limit(self, made: list[Call]) -> str | None:
+        for call in made:
+            if call.name in self.forbidden:
+                return f"called {call}, which is forbidden"
+        if self.max_calls is not None and len(made) > self.max_calls:
+            return f"expected at most {self.max_calls} calls, got {len(made)}: {_names(made)}"
+        return None
+
+    def _mismatch(self, wanted: list[Call], made: list[Call]) -> str | None:
+        if made and not wanted:
+            return f"expected no call, got {_names(made)}"
+        # For each expected call, the positions of the calls that would do.
+        fits = [[at for at, call in enumerate(made) if self._fits(call, one)] for one in wanted]
+        used = {at for positions in fits for at in positions}
+        for one in (one for one, positions in zip(wanted, fits, strict=True) if not positions):
+            if not (namesakes := [at for at, call in enumerate(made) if call.name == one.name]):
+                return f"expected {one}, got {_names(made)}"
+            nearest = made[min(namesakes, key=used.__contains__)]
+            difference = self._difference(nearest.arguments, one.arguments)
+            assert difference
+            path, *values = difference
+            expected, got = ("nothing" if value is ABSENT else shown(value) for value in values)
+            return f"{one.name}: expected {excerpt(path, 80) or 'arguments'} {expected}, got {got}"
+        if _ORDERS[self.order](fits, len(made)):
+            return None
+        return f"expected {_names(wanted)}, got {_names(made)}"
+
+    def _fits(self, call: Call, wanted: Call) -> bool:
+        unchecked = self.arguments == "ignore" or wanted.arguments is ABSENT
+        return call.name == wanted.name and (
+            unchecked or not self._difference(call.arguments, wanted.arguments)
+        )
+
+    def _difference(self, given: Any, wanted: Any, path: str = "") -> tuple[str, Any, Any] | None:
+        """The first argument that departs from the reference: its path, and both values."""
+        if given is ABSENT and not path:
+            given = {}
+        if not (isinstance(given, dict) and isinstance(wanted, dict)):
+            return None if Equality().holds(given, wanted) else (path, wanted, given)
+        for key in wanted if self.arguments == "subset" else wanted | given:
+            inner = f"{path}.{key}" if path else key
+            if found := self._difference(given.get(key, ABSENT), wanted.get(key, ABSENT), inner):
+                return found
+        return None
+
+
+def _calls_made(value: Any) -> list[Call]:
+    try:
+        calls = calls_in(value)
+    except UnknownShapeError:
+        summary = "the output is no known form of message or call; set `field` to the calls"
+        raise MissingEvidenceError("ReplyError", summary, shown(value)) from None
+    if len(calls) > MAX_CALLS:
+        raise MissingEvidenceError("LimitError", f"the output has more than {MAX_CALLS:,} calls")
+    return calls
+
+
+def _expected_calls(reference: Any) -> list[Call]:
+    """Read a reference strictly, so that a slip in it never makes a check easier to pass."""
+    if isinstance(reference, str):
+        parsed = parse_json(reference.encode())
+        reference = parsed if isinstance(parsed, dict | list) else reference
+    known = {*_NAME_KEYS, *_ARGUMENT_KEYS, *_WRAPPER_KEYS, "id", "call_id", "type"}
+    calls = []
+    for item in reference if isinstance(reference, list) else filter(None, [reference]):
+        found = calls_in([item])
+        is_message = isinstance(item, dict) and "role" in item
+        if not (found or is_message):
+            raise UnknownShapeError
+        unchecked = isinstance(item, dict) and not is_message and found[0].arguments is ABSENT
+        if unchecked and any(value is not None for key, value in item.items() if key not in known):
+            raise UnknownShapeError  # Perhaps `arguments` is misspelt.
+        calls += found
+    return calls
+
+
+def _names(calls: list[Call]) -> str:
+    return excerpt(", ".join(call.name for call in calls), 200) or "no call"
+
+
+def _in_exact_order(fits: list[list[int]], made: int) -> bool:
+    return len(fits) == made and all(at in positions for at, positions in enumerate(fits))
+
+
+def _in_subsequence(fits: list[list[int]], made: int) -> bool:
+    last = -1
+    for positions in fits:
+        last = next((at for at in positions if at > last), made)
+    return last < made
+
+
+def _in_any_order(fits: list[list[int]], made: int) -> bool:
+    """Whether each expected call can have a call to itself (Kuhn's bipartite matching)."""
+    holders: dict[int, int] = {}
+
+    def assign(wanted: int, tried: set[int]) -> bool:
+        for at in fits[wanted]:
+            if at not in tried:
+                tried.add(at)
+                if at not in holders or assign(holders[at], tried):
+                    holders[at] = wanted
+                    return True
+        return False
+
+    return all(assign(wanted, set()) for wanted in range(len(fits)))
+
+
+_ORDERS: dict[str, Callable[[list[list[int]], int], bool]] = {
+    "exact": _in_exact_order,
+    "subsequence": _in_subsequence,
+    "any": _in_any_order,
+}
