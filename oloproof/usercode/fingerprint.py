@@ -1,4 +1,7 @@
-"""Digests of user code, to tell when it has changed."""
+"""Digests of user code, to tell when it has changed.
+
+They go into stored versions, so what they cover must stay as it is. `dependencies` covers more.
+"""
 
 import ast
 import builtins
@@ -7,12 +10,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from oloproof.files import MB, ProjectFiles
 from oloproof.model.values import digest
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_IMPORTS = (ast.Import, ast.ImportFrom)
 _INERT_DECORATORS = {
     "oloproof",
     "evaluator",
@@ -22,12 +26,14 @@ _INERT_DECORATORS = {
     "cache",
     "lru_cache",
 }
-"""Any other may register its function somewhere that is used."""
+"""Decorators that leave a function unused. Any other may register it somewhere that is used."""
+_ALWAYS = "*"
+"""A name that counts as used by every function."""
 _SETTINGS_FILE = re.compile(r"[\w./-]{1,200}\.(json|ya?ml|toml|txt|csv|md)")
 
 
 def function_digest(function: Callable[..., Any], with_state: bool = False) -> str:
-    """Of a loaded function: its source, and the plain values that it closes over.
+    """The digest of a loaded function: its source, and the plain values that it closes over.
 
     `with_state` adds the lists, dicts and attributes that it was made with.
     """
@@ -38,7 +44,9 @@ def function_digest(function: Callable[..., Any], with_state: bool = False) -> s
         source = inspect.getsource(inner)
     except (OSError, TypeError):
         code = getattr(inner, "__code__", None)
-        source = repr((code.co_code, code.co_names, _plain(code.co_consts)) if code else inner)
+        source = repr(
+            (code.co_code, code.co_names, plain_values(code.co_consts)) if code else inner
+        )
     bound = [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]
     bound += getattr(owner, "__dict__", {}).values() if with_state else ()
     shared = []
@@ -46,28 +54,60 @@ def function_digest(function: Callable[..., Any], with_state: bool = False) -> s
         closure = inspect.getclosurevars(inner)
         bound += [*closure.nonlocals.values(), *(inner.__defaults__ or ())]
         shared = [closure.globals[name] for name in sorted(closure.globals)]
-    return digest(source, _plain(bound, depth=4 * with_state), _plain(shared))
+    return digest(source, plain_values(bound, depth=4 * with_state), plain_values(shared))
 
 
-def _plain(values: Iterable[Any], depth: int = 0) -> list[Any]:
+def plain_values(values: Iterable[Any], depth: int = 0) -> list[Any]:
+    """The text and numbers among `values`, and inside containers down to `depth`."""
     found: list[Any] = []
     for value in values:
         if isinstance(value, str | int | float):
             found.append(repr(value))
         elif depth and isinstance(value, set | frozenset):
-            found.append(sorted(_plain(value)))
+            found.append(sorted(plain_values(value)))
         elif depth and isinstance(value, list | tuple | dict):
-            found.append(_plain(value.items() if isinstance(value, dict) else value, depth - 1))
+            found.append(
+                plain_values(value.items() if isinstance(value, dict) else value, depth - 1)
+            )
     return found
 
 
-def source_digest(target: str, files: ProjectFiles) -> str:
-    """Of `module:function` and the project code and settings it names, without running any.
+class _Reached(NamedTuple):
+    """The part of a module that a function depends on."""
 
-    Comments, layout and unrelated functions in the same module do not count.
+    key: str
+    path: PurePosixPath
+    statements: list[ast.stmt]
+    imports: set[tuple[str, str | None]]
+
+
+def source_digest(target: str, files: ProjectFiles) -> str:
+    """The digest of `module:function` and the project code and settings that it names.
+
+    No code is run. Comments, layout and unrelated functions in the same module do not count.
     """
-    module, _, name = target.partition(":")
     sources: dict[str, list[Any]] = {}
+    for key, path, statements, imports in _reach(target, files):
+        sources[key] = [_shape(s) for s in statements if not isinstance(s, _IMPORTS)]
+        sources[f"{key} imports"] = sorted(map(str, imports))
+        for name in _named_files(statements, path, files):
+            sources[name] = [files.read_bytes(name, 64 * MB)]
+    return digest(sources)
+
+
+def covered_lines(target: str, files: ProjectFiles) -> dict[str, set[int]]:
+    """By module file, the lines that `source_digest` covers, apart from imports."""
+    lines: dict[str, set[int]] = {}
+    for reached in _reach(target, files):
+        covered = lines.setdefault(str(reached.path), set())
+        for statement in reached.statements:
+            covered.update(range(statement.lineno, (statement.end_lineno or 0) + 1))
+            covered -= {n.lineno for n in ast.walk(statement) if isinstance(n, _IMPORTS)}
+    return lines
+
+
+def _reach(target: str, files: ProjectFiles) -> Iterator[_Reached]:
+    module, _, name = target.partition(":")
     pending: list[tuple[str, str | None]] = [(module, name.partition(".")[0])]
     seen = set(pending)
     while pending:
@@ -80,21 +120,15 @@ def source_digest(target: str, files: ProjectFiles) -> str:
         except (SyntaxError, ValueError):
             continue  # Importing it will report this, with the place.
         statements, names = _reachable(tree.body, wanted)
-        sources[f"{module}:{wanted}"] = [_shape(s) for s in statements if not _is_import(s)]
         package = module.split(".")[: None if path.name == "__init__.py" else -1]
         imports = set(_imports(statements, names, package))
-        sources[f"{module}:{wanted} imports"] = sorted(map(str, imports))
-        sources |= {
-            n: [files.read_bytes(n, 64 * MB)] for n in _named_files(statements, path, files)
-        }
-        found = imports - seen
-        seen |= found
-        pending += found
-    return digest(sources)
+        yield _Reached(f"{module}:{wanted}", path, statements, imports)
+        pending += imports - seen
+        seen |= imports
 
 
 def _shape(node: Any) -> Any:
-    """The same in every Python version, which neither `ast.dump` nor `ast.unparse` is."""
+    """A syntax tree as plain values. Unlike `ast.dump`, it is the same in every Python version."""
     if isinstance(node, list):
         return [_shape(child) for child in node]
     if not isinstance(node, ast.AST):
@@ -113,14 +147,11 @@ def _find(module: str, files: ProjectFiles) -> PurePosixPath | None:
 def _named_files(
     statements: list[ast.stmt], module: PurePosixPath, files: ProjectFiles
 ) -> set[str]:
+    """The settings files whose whole path is a string in the code."""
     nodes = (node for statement in statements for node in ast.walk(statement))
     texts = {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
     names = [text for text in texts if _SETTINGS_FILE.fullmatch(text) and text[0] != "/"]
     return {p for name in names for p in (name, str(module.parent / name)) if files.exists(p)}
-
-
-def _is_import(statement: ast.AST) -> bool:
-    return isinstance(statement, ast.Import | ast.ImportFrom)
 
 
 def _names_in(node: ast.AST) -> set[str]:
@@ -135,7 +166,8 @@ def _affected_by(statement: ast.stmt) -> set[str]:
     """The module-level names that a statement may bind or change."""
     if isinstance(statement, _DEFINITIONS):
         decorators = {name for node in statement.decorator_list for name in _names_in(node)}
-        return {statement.name, *["*"] * bool(decorators - _INERT_DECORATORS - set(dir(builtins)))}
+        may_register = decorators - _INERT_DECORATORS - set(dir(builtins))
+        return {statement.name, _ALWAYS} if may_register else {statement.name}
     if isinstance(statement, ast.Assign):
         return {name for target in statement.targets for name in _names_in(target)}
     if isinstance(statement, ast.AnnAssign | ast.AugAssign):
@@ -149,8 +181,9 @@ def _affected_by(statement: ast.stmt) -> set[str]:
 
 
 def _reachable(body: list[ast.stmt], wanted: str | None) -> tuple[list[ast.stmt], set[str]]:
+    """The statements that `wanted` (None: the whole module) depends on, and the names they use."""
     affected = [_affected_by(statement) for statement in body]
-    names = {wanted, "*"} if wanted else set[str]().union(*affected)
+    names = {wanted, _ALWAYS} if wanted else set[str]().union(*affected)
     while True:
         statements = [s for s, bound in zip(body, affected, strict=True) if bound & names]
         used = names.union(*map(_names_in, statements))
@@ -162,6 +195,7 @@ def _reachable(body: list[ast.stmt], wanted: str | None) -> tuple[list[ast.stmt]
 def _imports(
     statements: list[ast.stmt], names: set[str], package: list[str]
 ) -> Iterator[tuple[str, str | None]]:
+    """Each imported module that is used, with the name taken from it or None for all of it."""
     for node in (node for statement in statements for node in ast.walk(statement)):
         if isinstance(node, ast.Import):
             yield from ((alias.name, None) for alias in node.names if _bound_as(alias) in names)

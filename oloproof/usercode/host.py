@@ -13,58 +13,41 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import reduce
+from functools import cache, reduce
+from importlib.util import source_from_cache
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from oloproof.files import media_root
 from oloproof.model.case import Failure, MediaItem, Sample
 from oloproof.model.errors import MissingEvidenceError, OloproofError
-from oloproof.model.values import MAX_NESTING, Record, nested_too_deeply
+from oloproof.model.values import ABSENT, MAX_NESTING, Record, parse_json
 from oloproof.usercode.declarations import CurrentCase, Declaration, current, declaration_of
 from oloproof.usercode.fingerprint import function_digest
 
-Ending = tuple[Any, BaseException | None]
-"""What a call returned, or what it raised. A future cannot carry StopIteration or SystemExit."""
-_Call = tuple[Callable[[], Any], asyncio.Future[Ending]]
-
-_idle: list[SimpleQueue[_Call]] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)  # Threads do not survive a fork.
-
-
-def in_thread(function: Callable[..., Any], argument: Any) -> asyncio.Future[Ending]:
-    try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = SimpleQueue()
-        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
-    future, context = asyncio.get_running_loop().create_future(), contextvars.copy_context()
-    inbox.put((lambda: context.run(function, argument), future))
-    return future
-
-
-def _serve(inbox: SimpleQueue[_Call]) -> None:
-    while True:
-        call, future = inbox.get()
-        try:
-            ending: Ending = call(), None
-        except BaseException as error:
-            ending = None, error
-        _idle.append(inbox)
-        with suppress(RuntimeError):  # The run has ended without it.
-            future.get_loop().call_soon_threadsafe(_finish, future, ending)
-
-
-def _finish(future: asyncio.Future[Ending], ending: Ending) -> None:
-    if not future.done():
-        future.set_result(ending)
-
-
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
+
+
+class Opened(NamedTuple):
+    """A file that user code read, or a folder that it listed."""
+
+    path: str
+    module: str = ""
+    line: int = 0
+    """The statement that was running, if it happened while a module was being imported."""
+
+
+class Loaded(Record, frozen=True):
+    """The host's first message: what it learnt by importing the function."""
+
+    declaration: Declaration = Declaration()
+    source_digest: str = ""
+    error: str = ""
+    opened: tuple[Opened, ...] = ()
 
 
 class CallRequest(Record, frozen=True):
@@ -81,6 +64,7 @@ class CallResult(Record, frozen=True):
     latency_ms: float = 0.0
     timed_out: bool = False
     retries: int = 0
+    opened: tuple[Opened, ...] = ()
     stop: tuple[int, str] | None = None
     """The exit code and message of an error that must end the run."""
 
@@ -90,78 +74,10 @@ def timeout_answer(timeout_s: float) -> CallResult:
     return CallResult(failure=failure, timed_out=True)
 
 
-async def invoke(
-    function: Callable[..., Any], question: CallRequest, timeout_s: float
-) -> CallResult:
-    task = asyncio.create_task(_answer(function, question))
-    try:
-        # Not `wait_for`, which would wait on a function that swallows its cancellation.
-        done, _ = await asyncio.wait([task], timeout=timeout_s)
-        return task.result() if done else timeout_answer(timeout_s)
-    finally:
-        task.cancel()
-
-
-async def _answer(function: Callable[..., Any], question: CallRequest) -> CallResult:
-    if question.case:
-        current.set(question.case)
-    argument = question.case.input if question.case else question.sample
-    recorded = question.case.recorded if question.case else []
-    started = time.perf_counter()
-    try:
-        if inspect.iscoroutinefunction(function):
-            value = function(argument)
-        else:
-            value, error = await in_thread(function, argument)
-            if error:
-                raise error
-        if inspect.isawaitable(value):
-            value = await value
-        latency_ms = (time.perf_counter() - started) * 1000
-        return CallResult(_as_json_value(value), media=tuple(recorded), latency_ms=latency_ms)
-    except MissingEvidenceError as error:
-        return CallResult(failure=error.failure)
-    except OloproofError as error:
-        return CallResult(stop=(error.exit_code, str(error)))
-    except BaseException as error:  # SystemExit too: user code must not end the gate.
-        detail = str(error)[:100_000].encode(errors="backslashreplace").decode()
-        inputs = tuple(item for item in recorded if item.role == "input")
-        return CallResult(failure=Failure(type(error).__name__, detail=detail), media=inputs)
-
-
-def _plain(value: Any) -> Any:
-    """Pydantic models and NumPy values."""
-    for method in ("model_dump", "tolist"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    raise TypeError(f"{type(value).__name__} is not a JSON value")
-
-
-def _as_json_value(value: Any) -> Any:
-    try:
-        text = json.dumps(msgspec.to_builtins(value, enc_hook=_plain), allow_nan=False)
-        if len(text) > MAX_ANSWER_BYTES:
-            raise ValueError(f"larger than {MAX_ANSWER_BYTES:,} bytes")
-        value = msgspec.json.decode(text)
-        if nested_too_deeply(value):
-            raise ValueError(f"nested more than {MAX_NESTING} deep")
-    except (TypeError, ValueError, RecursionError) as error:
-        summary = "the function returned something that cannot be stored as JSON"
-        raise MissingEvidenceError("OutputError", summary, str(error)) from None
-    return value
-
-
-class Loaded(Record, frozen=True):
-    """The host's first line."""
-
-    declaration: Declaration = Declaration()
-    source_digest: str = ""
-    error: str = ""
-
-
 def main() -> None:
+    """Import the function that the arguments name, and answer requests until the pipe closes."""
     target, timeout_s = sys.argv[1], float(sys.argv[2])
-    # Keep the pipes to ourselves: user code that prints or reads must not touch them.
+    # Move the pipes off stdin and stdout, so that user code which prints or reads misses them.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -180,12 +96,14 @@ def main() -> None:
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     threading.Thread(target=_listen, args=(requests, answer, loop), daemon=True).start()
+    opened = _watch_files()
     try:
         function = _load(target)
     except BaseException as error:
         send(Loaded(error=_describe(error)))
         os._exit(1)
-    send(Loaded(declaration_of(function), function_digest(function)))
+    _opened.set(None)
+    send(Loaded(declaration_of(function), function_digest(function), opened=tuple(opened)))
     with media_root(project):
         loop.run_forever()
 
@@ -196,7 +114,7 @@ def _listen(
     decode = msgspec.json.Decoder(tuple[int, CallRequest]).decode
     for line in requests:
         asyncio.run_coroutine_threadsafe(answer(*decode(line)), loop)
-    # The gate has gone, perhaps killed. Nothing may outlive it.
+    # The pipe has closed, so the gate has ended or was killed. End all that user code started.
     if sys.platform != "win32":
         os.killpg(0, signal.SIGKILL)
     os._exit(0)
@@ -211,12 +129,154 @@ def _load(target: str) -> Callable[..., Any]:
 
 
 def _describe(error: BaseException) -> str:
+    """Name an error in an import, and the last line of the project's own code that it passed."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename.startswith(sys.path[0])]
     own = [frame for frame in own if "site-packages" not in frame.filename]
     place = f" at {os.path.relpath(own[-1].filename)}:{own[-1].lineno}" if own else ""
     if isinstance(error, ImportError | SyntaxError | AttributeError | NameError):
         return f"{type(error).__name__}{place}: {error}"
-    # Other messages may quote data, so they go the way of prints, which `egress` governs.
+    # Print any other message instead, since it may quote data and `egress` governs prints.
     print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
     return f"{type(error).__name__}{place}"
+
+
+async def invoke(
+    function: Callable[..., Any], question: CallRequest, timeout_s: float
+) -> CallResult:
+    """Call a sync or async function. Whatever it does, the result comes within the timeout."""
+    opened = _watch_files() if question.sample else []
+    task = asyncio.create_task(_answer(function, question))
+    try:
+        # Unlike `wait_for`, this does not wait on a function that swallows its cancellation.
+        done, _ = await asyncio.wait([task], timeout=timeout_s)
+        answer = task.result() if done else timeout_answer(timeout_s)
+        return replace(answer, opened=tuple(opened)) if opened else answer
+    finally:
+        task.cancel()
+        _opened.set(None)
+
+
+async def _answer(function: Callable[..., Any], question: CallRequest) -> CallResult:
+    if question.case:
+        current.set(question.case)
+    argument = question.case.input if question.case else question.sample
+    recorded = question.case.recorded if question.case else []
+    started = time.perf_counter()
+    try:
+        if inspect.iscoroutinefunction(function):
+            value = function(argument)
+        else:
+            value, error = await _in_thread(function, argument)
+            if error:
+                raise error
+        if inspect.isawaitable(value):
+            value = await value
+        latency_ms = (time.perf_counter() - started) * 1000
+        return CallResult(_as_json_value(value), media=tuple(recorded), latency_ms=latency_ms)
+    except OloproofError as error:
+        return CallResult(stop=(error.exit_code, str(error)))
+    except MissingEvidenceError as error:
+        failure = error.failure
+    except BaseException as error:  # SystemExit too: user code must not end the gate.
+        detail = str(error)[:100_000].encode(errors="backslashreplace").decode()
+        failure = Failure(type(error).__name__, detail=detail)
+    return CallResult(failure=failure, media=tuple(i for i in recorded if i.role == "input"))
+
+
+def _as_json_value(value: Any) -> Any:
+    try:
+        text = json.dumps(msgspec.to_builtins(value, enc_hook=_to_builtin), allow_nan=False)
+        if len(text) > MAX_ANSWER_BYTES:
+            raise ValueError(f"larger than {MAX_ANSWER_BYTES:,} bytes")
+        if (value := parse_json(text.encode())) is ABSENT:
+            raise ValueError(f"nested more than {MAX_NESTING} deep")
+    except (TypeError, ValueError, RecursionError) as error:
+        summary = "the function returned something that cannot be stored as JSON"
+        raise MissingEvidenceError("OutputError", summary, str(error)) from None
+    return value
+
+
+def _to_builtin(value: Any) -> Any:
+    """Convert a pydantic model or a NumPy value."""
+    for method in ("model_dump", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    raise TypeError(f"{type(value).__name__} is not a JSON value")
+
+
+_Ending = tuple[Any, BaseException | None]
+"""What a call returned, or what it raised. A future cannot carry StopIteration or SystemExit."""
+_Call = tuple[Callable[[], Any], asyncio.Future[_Ending]]
+
+_idle: list[SimpleQueue[_Call]] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)  # Threads do not survive a fork.
+
+
+def _in_thread(function: Callable[..., Any], argument: Any) -> asyncio.Future[_Ending]:
+    """Call on a daemon thread. A thread pool's would keep Python from exiting if a call hung."""
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
+    future, context = asyncio.get_running_loop().create_future(), contextvars.copy_context()
+    inbox.put((lambda: context.run(function, argument), future))
+    return future
+
+
+def _serve(inbox: SimpleQueue[_Call]) -> None:
+    while True:
+        call, future = inbox.get()
+        try:
+            ending: _Ending = call(), None
+        except BaseException as error:
+            ending = None, error
+        _idle.append(inbox)
+        with suppress(RuntimeError):  # The run has ended without it.
+            future.get_loop().call_soon_threadsafe(_finish, future, ending)
+
+
+def _finish(future: asyncio.Future[_Ending], ending: _Ending) -> None:
+    if not future.done():
+        future.set_result(ending)
+
+
+_opened: contextvars.ContextVar[list[Opened] | None] = contextvars.ContextVar(
+    "opened", default=None
+)
+
+
+def _watch_files() -> list[Opened]:
+    """A list that will receive each file which code in this context reads."""
+    _add_audit_hook()
+    _opened.set(opened := [])
+    return opened
+
+
+@cache
+def _add_audit_hook() -> None:
+    sys.addaudithook(_note_opened)
+
+
+def _note_opened(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in ("open", "os.listdir", "os.scandir") or (opened := _opened.get()) is None:
+        return
+    caller = sys._getframe(1)
+    if event == "open":
+        ignored = arguments[2] & (os.O_WRONLY | os.O_CREAT)
+    else:
+        ignored = caller.f_code.co_filename.startswith("<frozen importlib")
+    if ignored or isinstance(arguments[0], int):
+        return
+    path = os.path.abspath(os.fsdecode(arguments[0] or "."))  # noqa: PTH100
+    if "-packages" in path or not path.isprintable():
+        return
+    with suppress(ValueError):
+        path = source_from_cache(path) if path.endswith(".pyc") else path
+    for frame, line in traceback.walk_stack(caller):
+        if frame.f_code.co_name == "<module>" and not frame.f_code.co_filename.startswith("<"):
+            opened.append(Opened(path, frame.f_code.co_filename, line))
+            return
+    opened.append(Opened(path))
