@@ -77,7 +77,7 @@ class OpenedFiles:
 
     def _is_new(self, name: str) -> bool:
         path = self._files.path(name)
-        return path.exists() and path.stat().st_mtime > self._started
+        return path.exists() and self._started < path.stat().st_mtime <= time.time()
 
 
 def watching(
@@ -93,23 +93,11 @@ def watching(
     return replace(outline, metrics=tuple(map(watch, outline.metrics)))
 
 
-def watching_commit(
-    outline: SuiteDefinition,
-    files: ProjectFiles,
-    run: SuiteDefinition,
-    baseline: SuiteDefinition | None,
-) -> SuiteDefinition:
-    """The same for the base commit's suite, with the files that `run` opened.
-
-    A file that the commit lacks may be new or never committed, so the baseline's digest stands.
-    """
-    recorded = {k: v for old in baseline.metrics for k, v in old.files.items()} if baseline else {}
-
-    def settle(metric: Metric) -> Metric:
-        known = {name: value or recorded.get(name) for name, value in metric.files.items()}
-        return replace(metric, files={k: v for k, v in known.items() if v is not None})
-
-    return replace(outline, metrics=tuple(map(settle, watching(outline, files, run).metrics)))
+def with_opened(metrics: Iterable[Metric], opened: dict[str, OpenedFiles]) -> tuple[Metric, ...]:
+    """The metrics with the files that their evaluators have opened in this run."""
+    return tuple(
+        replace(m, files=m.files | opened[m.id].digests()) if m.id in opened else m for m in metrics
+    )
 
 
 def _digest(files: ProjectFiles, name: str) -> str:
