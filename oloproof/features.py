@@ -16,9 +16,10 @@ from oloproof.model.errors import ConfigError
 
 Kind = Literal["evaluator", "command", "hook"]
 
-_PROVIDERS = ("evaluators", "cli", "judges", "media", "workbench", "videoeval")
+_PROVIDERS = ("evaluators", "cli", "judges", "media", "importers", "workbench", "videoeval")
 _EXTRAS = {
     "media": {"PIL": "pillow", "imagehash": "imagehash", "ffmpeg": "ffmpeg-python"},
+    "parquet": {"pyarrow": "pyarrow"},
     "workbench": {"starlette": "starlette", "uvicorn": "uvicorn", "jwt": "pyjwt"},
 }
 

@@ -1,5 +1,6 @@
 """Get one attempt at a case: call the system or reuse its answer, and grade it."""
 
+from oloproof.engine.scheduler import Step
 import asyncio
 import re
 import sqlite3
@@ -17,6 +18,10 @@ from oloproof.model.run import CacheCounts
 from oloproof.model.values import digest
 from oloproof.store import Store
 from oloproof.systems.base import System
+
+
+_SAVE_WITHIN_S = 0.02
+_NO_BUDGET = Failure("BudgetError", "the budget was spent before this call")
 
 
 def case_without_media(case: Case) -> Case:
@@ -41,12 +46,11 @@ def without_media_bytes(execution: Execution) -> Execution:
     )
 
 
-_SAVE_WITHIN_S = 0.02
 
 
 class Caller:
     def __init__(
-        self, system: System, grading: Grading, store: Store, in_flight: int, reuse: bool
+        self, system: System, grading: Grading, store: Store, in_flight: int, reuse: bool, most_calls: float
     ) -> None:
         self._system, self._grading, self._store, self._reuse = system, grading, store, reuse
         self._slots = asyncio.Semaphore(in_flight)
@@ -54,6 +58,7 @@ class Caller:
         self._in_flight, self._unsaved = in_flight, 0
         self._timer: asyncio.TimerHandle | None = None
         self._write_error: Exception | None = None
+        self._most_calls, self._refused = most_calls, False
         self._files = features.hook("recorded_files")()
 
     @property
@@ -62,16 +67,33 @@ class Caller:
         reusable = min(self._reusable, self._misses)
         return CacheCounts(self._hits, self._misses, grading.hits, grading.misses, reusable)
 
-    async def complete(self, case: Case, record: CaseRecord, replicates: int) -> CaseRecord:
-        if replicates == 1:
-            attempts = [await self._attempt(case, record, 0)]
+    @property
+    def calls_left(self) -> float:
+        return 0 if self._grading.budget_spent else self._most_calls - self._misses
+
+    @property
+    def budget_spent(self) -> bool:
+        """A call to the system or to a model was refused, because the budget was used up."""
+        return self._refused or self._grading.budget_spent
+
+    async def take_step(self, case: Case, record: CaseRecord, step: Step) -> CaseRecord:
+        """Make a step's calls, and return the case's record with them added."""
+        made = len(record.attempts) + len(record.confirmations)
+        if step.calls == 1:
+            attempts = [await self._attempt(case, record, made)]
         else:
             async with asyncio.TaskGroup() as group:
-                tasks = [
-                    group.create_task(self._attempt(case, record, i)) for i in range(replicates)
-                ]
+                numbers = range(made, made + step.calls)
+                tasks = [group.create_task(self._attempt(case, record, n)) for n in numbers]
             attempts = [task.result() for task in tasks]
-        return replace(record, case=scrub_case(case_without_media(case)), attempts=tuple(attempts))
+        if made:
+            # A further call that the budget refused was never due, so it is not missing.
+            attempts = [a for a in attempts if a.execution.failure != _NO_BUDGET]
+        else:
+            record = replace(record, case=scrub_case(case_without_media(case)))
+        if step.confirming:
+            return replace(record, confirmations=(*record.confirmations, *attempts))
+        return replace(record, attempts=(*record.attempts, *attempts))
 
     def save_soon(self, answers: int = 0) -> None:
         """Answers that arrive together share a commit, but never more than were in flight."""
@@ -96,20 +118,22 @@ class Caller:
         self._timer, self._unsaved = None, 0
         self._store.flush()
 
+    def _key_prefix(self, case: Case) -> str:
+        # The id leads, so that neighbouring cases are written to the same page of the index.
+        return f"{self._system.identity[:8]} {case.id[:40]} "
+
     def _key(self, case: Case, replicate: int) -> str:
         # The id is in the key so that cases with equal inputs never borrow each other's answer.
-        # It leads, so that neighbouring cases are written to the same page of the index.
         asked = digest(self._system.identity, case.id, case.input, case.metadata, replicate)
-        return f"{self._system.identity[:8]} {case.id[:40]} {asked}"
+        return self._key_prefix(case) + asked
 
-    def supersede(self, cases: Iterable[Case], replicates: int) -> None:
-        """A fresh run ends the reuse of older outputs for all of its cases.
+    def supersede(self, cases: Iterable[Case]) -> None:
+        """On a fresh run, drop the stored outputs of its cases.
 
         Otherwise resuming it would mix in answers from an earlier deployment of the version.
         """
         if not self._reuse:
-            keys = (self._key(case, replicate) for case in cases for replicate in range(replicates))
-            self._reusable = self._store.drop_executions(keys)
+            self._reusable = self._store.drop_executions(map(self._key_prefix, cases))
 
     async def _attempt(self, case: Case, record: CaseRecord, replicate: int) -> Attempt:
         key = self._key(case, replicate)
@@ -125,7 +149,7 @@ class Caller:
         try:
             await self._files.confirm(reused)
             # Grading sees the answer as it came, or a check for leaks could never fail.
-            verdicts = await self._grading.grade(case, record, received)
+            verdicts = await self._grading.grade(case, record, received, replicate=replicate)
             # Afterwards, so a file that was just read is not read again, and one whose
             # verdicts all came from the cache is still looked at.
             await self._files.confirm(received.media)
@@ -160,6 +184,9 @@ class Caller:
 
     async def _call(self, case: Case, replicate: int) -> Execution:
         async with self._slots:
+            if self.calls_left <= 0:
+                self._refused = True
+                return Execution(failure=_NO_BUDGET)
             self._misses += 1
             try:
                 execution = await self._system.call(case, replicate)

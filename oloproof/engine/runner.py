@@ -1,6 +1,7 @@
 """Run a suite against its system, storing each result as it arrives."""
 
 import asyncio
+import math
 import os
 import uuid
 from contextlib import AsyncExitStack
@@ -13,7 +14,7 @@ from oloproof import features
 from oloproof.engine.calls import Caller
 from oloproof.engine.grading import Grading, regrade, regrading_jobs
 from oloproof.engine.loop import StopWorking, run_to_end, work_through
-from oloproof.engine.scheduler import EarlyStop
+from oloproof.engine.scheduler import EarlyStop, Scheduler, Step
 from oloproof.engine.shards import Shard
 from oloproof.evaluators.base import GradingContext
 from oloproof.features import preload
@@ -28,12 +29,15 @@ from oloproof.systems.base import System, SystemContext, open_system
 from oloproof.usercode.process import open_function
 
 
+_PROCESS = uuid.uuid4().hex
+
+
 @dataclass(frozen=True)
 class RunOptions:
     baseline: Run | None = None
     reuse: bool = False
     whole: bool = False
-    """Ignore `early_stopping`, as a baseline must."""
+    """Record all that a baseline needs: every case, and under `auto` enough rounds."""
     shard: Shard | None = None
     wait_s: float | None = None
     gate: GateOptions = field(default_factory=GateOptions)
@@ -56,39 +60,51 @@ class _Runner:
         self._suite, self._options, self._plan = suite, options, plan
         self._system, self._caller, self._store = system, caller, store
         self._records = list(plan.cases)
-        self._early = EarlyStop(plan, options.baseline) if plan.sequential else None
+        self._scheduler = _scheduler_for(plan, options)
         self._ending: RunStatus = "complete"
 
     async def run(self, workers: int) -> Run:
-        shard, observer = self._options.shard or Shard(1, 1), self._options.observer
-        order = self._early.order if self._early else shard.positions(len(self._records))
-        self._caller.supersede((self._suite.cases[at] for at in order), self._plan.replicates)
-        observer.started(len(order))
+        observer, positions = self._options.observer, self._scheduler.positions
+        self._caller.supersede(self._suite.cases[at] for at in positions)
         try:
-            await work_through(order, self._complete, workers)
+            steps = self._scheduler.first_steps()
+            while steps:
+                observer.started(len(steps))
+                await work_through(steps, self._take_step, workers)
+                steps = self._further_steps()
         except BaseException as error:
             self._close("interrupted")
             if not isinstance(error, asyncio.CancelledError):
                 raise
             done = sum(bool(record.attempts) for record in self._records)
             raise RunInterruptedError(
-                f"Run {self._plan.id} was interrupted after {done:,} of {len(order):,} cases. "
+                f"Run {self._plan.id} was interrupted after {done:,} of {len(positions):,} cases. "
                 "They are stored: run again with --reuse to call only the rest."
             ) from None
         finally:
             observer.finished()
         return self._close(self._ending)
 
-    async def _complete(self, position: int) -> None:
-        case, plan = self._suite.cases[position], self._plan
-        record = await self._caller.complete(case, plan.cases[position], plan.replicates)
+    def _further_steps(self) -> list[Step]:
+        if self._system.outage or not (
+            steps := self._scheduler.further_steps(self._records, self._caller.calls_left)
+        ):
+            return []
+        first, counts = self._records[steps[0].position], self._caller.counts
+        number = len(first.attempts) + (not steps[0].confirming)
+        self._options.observer.round_started(number, counts.execution_hits + counts.execution_misses)
+        return steps
+
+    async def _take_step(self, step: Step) -> None:
+        case, record = self._suite.cases[step.position], self._records[step.position]
+        record = await self._caller.take_step(case, record, step)
         if self._ending == "stopped_early":
             return
-        self._records[position] = record
-        self._store.put_case(plan.id, position, record)
+        self._records[step.position] = record
+        self._store.put_case(self._plan.id, step.position, record)
         self._caller.save_soon()
         self._options.observer.advanced()
-        if self._early and (prefix := self._early.settled_prefix(self._records)):
+        if prefix := self._scheduler.settled_prefix(self._records):
             self._records, self._ending = prefix, "stopped_early"
             raise StopWorking
 
@@ -97,7 +113,9 @@ class _Runner:
         run = replace(
             self._plan,
             cases=tuple(self._records),
+            replicates=max(self._plan.replicates, *(len(r.attempts) for r in self._records)),
             status=status,
+            budget_spent=self._scheduler.budget_spent or self._caller.budget_spent,
             system=self._system.info,
             job=None if counts.execution_hits else self._plan.job,
             outage=self._system.outage,
@@ -107,7 +125,13 @@ class _Runner:
         return run
 
 
-_PROCESS = uuid.uuid4().hex
+def _scheduler_for(plan: Run, options: RunOptions) -> Scheduler:
+    positions = (options.shard or Shard(1, 1)).positions(len(plan.cases))
+    if plan.auto:
+        from oloproof.engine.rounds import RoundScheduler
+
+        return RoundScheduler(plan, positions, options.baseline, as_baseline=options.whole)
+    return EarlyStop(plan, options.baseline) if plan.sequential else Scheduler(plan, positions)
 
 
 def run_suite(suite: Suite, options: RunOptions) -> Run:
@@ -180,14 +204,17 @@ async def _run(suite: Suite, options: RunOptions) -> Run:
         )
         system = await open_system(suite.config.system, context)
         plan = _plan(suite, options, system)
-        if (baseline := options.baseline) and not options.shard:
+        # The merge regrades for shards, but one that confirms breaks needs the verdicts now.
+        if (baseline := options.baseline) and (plan.auto or not options.shard):
             jobs = regrading_jobs(suite, baseline)
             regraded = await regrade(suite, baseline, jobs, grading, _workers(suite))
             plan = replace(plan, alignment=Alignment(baseline.id, regraded))
             grading.hits = grading.misses = 0
-        caller = Caller(system, grading, store, suite.config.concurrency.system, options.reuse)
-        if any(metric.source == LATENCY for metric in plan.metrics):
-            await asyncio.wrap_future(gate_loaded)  # It would slow the first calls down.
+        most_calls = math.ceil(plan.most_calls / (plan.shard_count or 1)) if plan.most_calls else math.inf
+        in_flight = suite.config.concurrency.system
+        caller = Caller(system, grading, store, in_flight, options.reuse, most_calls)
+        if plan.auto or any(metric.source == LATENCY for metric in plan.metrics):
+            await asyncio.wrap_future(gate_loaded)  # Otherwise it slows the first calls down.
         with store.recording(plan):
             return await _Runner(suite, options, plan, system, caller, store).run(_workers(suite))
 
@@ -202,7 +229,7 @@ def _plan(suite: Suite, options: RunOptions, system: System) -> Run:
         status="running",
         system=system.info,
         job=os.environ.get("OLOPROOF_JOB") or f"{_PROCESS}-{os.getpid()}",
-        sequential=suite.outline.policy.early_stopping and not (options.whole or shard),
+        sequential=suite.outline.stops_early and not (options.whole or shard),
         options=options.gate,
         shards=(shard.number,) if shard else (),
         shard_count=shard.total if shard else 0,

@@ -1,67 +1,139 @@
-"""Choose first rules under which the system, unchanged, passes."""
+"""Choose the first policy for a suite, and say what it catches and what it costs."""
 
-import math
+import dataclasses
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from oloproof.engine.comparison import compare_runs
 from oloproof.engine.runner import RunOptions, run_suite
-from oloproof.gate.decide import decide
-from oloproof.model.result import Difference, Result
-from oloproof.model.run import Metric, Observer
+from oloproof.gate.sample_size import rounds_needed
+from oloproof.model.errors import ConfigError
+from oloproof.model.result import Result
+from oloproof.model.run import Budget, Metric, Observer, Run
 from oloproof.report.figures import Figures
+from oloproof.suite.policy import load_policy
 from oloproof.suite.suite import Suite
 
+DEFAULT_MARGIN = 0.05
 SMALL_SUITE = 200
-_HEADROOM = 2.2
-"""An unchanged system's estimate wanders too. 1 + z(0.99) / z(0.975) half-widths cover both."""
+_TYPICAL_FLIPS = 0.05
 
 
 class Starter(NamedTuple):
-    rules: list[dict[str, Any]]
-    blind_spots: list[str]
-    """What these rules cannot detect."""
+    policy: dict[str, Any]
+    """The policy file's content. It is meant for `replicates: auto`."""
+    remarks: list[str]
+    """What the policy catches, and the calls that it takes."""
+    itself: Result | None
+    """The system against itself, by this policy and the suite's own, if it was measured."""
 
 
-def run_twice(suite: Suite, observer: Observer) -> Result | None:
-    """The system against itself, or None if too much of it went unanswered."""
-    runs = []
-    for _ in range(2):
-        runs.append(run_suite(suite, RunOptions(whole=True, observer=observer)))
-        failures = [failure for record in runs[-1].cases if (failure := record.first_failure())]
-        if len(failures) > len(suite.cases) / 2:
-            observer.notice(f"{len(failures):,} cases erred ({failures[0].cause}).")
-            return None
-    return decide(runs[1], suite.outline.policy, runs[0])
+def propose_policy(suite: Suite, margin: float, observer: Observer | None) -> Starter:
+    """Write a rule set for each criterion. With an `observer`, try it on the running system."""
+    if not 0 < margin < 1:
+        likely = f" Did you mean {margin / 100:g}?" if 1 <= margin < 100 else ""
+        raise ConfigError(f"--margin is a fraction, such as 0.05 for five points.{likely}")
+    criteria = [metric for metric in suite.outline.metrics if metric.id == metric.source]
+    small = len(suite.cases) < SMALL_SUITE
+    policy: dict[str, Any] = {"version": 1, "overridable": True}
+    if unvalidated := [metric.id for metric in criteria if metric.judged and not metric.validation]:
+        policy["require_validated_evaluators"] = False
+    policy["rules"] = [rule for metric in criteria for rule in _rules(metric, margin, small)]
+    itself = _against_itself(suite, policy, observer) if observer else None
+    remarks = [_catches(metric, margin, small, itself) for metric in criteria]
+    remarks += [
+        f"{metric.id} has no rule. Add one with a limit, or with `relative_margin`."
+        for metric in suite.outline.metrics
+        if metric not in criteria
+    ]
+    remarks += [
+        f"The judge of {name} is not validated. `require_validated_evaluators: false` lets it "
+        "decide, and every report will say so. To validate it, label a sample with `oloproof "
+        f"labels export`, run `oloproof evaluators validate {name}`, and delete that line."
+        for name in unvalidated
+    ]
+    return Starter(policy, [*remarks, _cost(suite, margin, itself)], itself)
 
 
-def starter_rules(suite: Suite, itself: Result | None) -> Starter:
-    """Without a measurement, the system is taken to be deterministic."""
-    starter = Starter([], [])
-    for metric in suite.outline.metrics:
-        noise = itself.differences.get(metric.id) if itself else None
-        steady = not itself or not (itself.flaky or (noise and noise.gained + noise.lost))
-        rule: dict[str, Any] = {"id": f"{metric.id}-holds", "metric": metric.id}
-        if metric.judged:
-            spot = "has no rule: validate its judge, then add one"
-        elif itself and itself.metrics[metric.id].passed == 0:
-            spot = "has no rule, since no case passes: see `oloproof inspect latest --failures`"
-        elif metric.kind == "rate" and steady and (not noise or noise.paired < SMALL_SUITE):
-            starter.rules.append(rule | {"kind": "regression_count", "max_regressions": 0})
-            spot = "catches any listed case that breaks, and nothing about other inputs"
-        elif noise and metric.id == metric.source and (margin := _margin(noise, metric)):
-            rule |= {"direction": "max"} if metric.lower_is_better else {}
-            starter.rules.append(rule | {"kind": "non_inferiority", "margin": margin})
-            drop = f"{margin * 100:g} points" if metric.kind == "rate" else f"{margin:g}"
-            spot = f"may let a drop of less than {drop} through"
-        else:
-            spot = "has no rule: set its limit yourself, or add cases"
-        now = f" ({Figures(metric).estimate(itself.metrics[metric.id])} now)" if itself else ""
-        starter.blind_spots.append(f"{metric.id}{now} {spot}.")
-    return starter
+def _rules(metric: Metric, margin: float, small: bool) -> list[dict[str, Any]]:
+    holds = {
+        "id": f"{metric.id}-holds",
+        "metric": metric.id,
+        "kind": "non_inferiority",
+        "margin": _in_its_units(metric, margin),
+        "about": "these_cases",
+    }
+    if metric.lower_is_better:
+        holds["direction"] = "max"
+    rules = [holds]
+    if metric.kind != "preference":
+        rules.append(holds | {"id": f"{metric.id}-keeps-its-best", "against": "best"})
+    if metric.kind == "rate" and small:
+        none_break = {"id": f"{metric.id}-none-break", "metric": metric.id}
+        rules.append(none_break | {"kind": "regression_count", "max_regressions": 0})
+    return rules
 
 
-def _margin(noise: Difference, metric: Metric) -> float | None:
-    """Rounded up to two digits. None when it would allow any drop at all."""
-    wanted = max(_HEADROOM * (noise.upper - noise.lower) / 2, -noise.lower * 1.1)
-    places = 1 - math.floor(math.log10(wanted))
-    margin: float = math.ceil(wanted * 10**places) / 10**places
-    return margin if margin < metric.high - metric.low else None
+def _in_its_units(metric: Metric, margin: float) -> float:
+    return float(f"{margin * (metric.high - metric.low):.6g}")
+
+
+def _against_itself(suite: Suite, starter: dict[str, Any], observer: Observer) -> Result | None:
+    """Record a baseline and gate the same system against it, or return None if it is down."""
+    own = suite.outline.policy
+    taken = {rule.id for rule in own.rules}
+    added = [rule for rule in load_policy(suite.files, [starter]).rules if rule.id not in taken]
+    policy = replace(own, rules=(*own.rules, *added))
+    outline = replace(suite.outline, policy=policy, auto=True, replicates=1)
+    trial = dataclasses.replace(suite, outline=outline)
+
+    # One round comes first, so that a system that is down or misread costs no more than that.
+    first = replace(outline, budget=Budget(len(suite.cases), outline.budget.tokens))
+    options = RunOptions(whole=True, observer=observer)
+    if not _answered(run_suite(dataclasses.replace(suite, outline=first), options), observer):
+        return None
+    baseline = run_suite(trial, dataclasses.replace(options, reuse=True))
+    candidate = run_suite(trial, RunOptions(baseline=baseline, observer=observer))
+    return compare_runs(candidate, baseline) if _answered(candidate, observer) else None
+
+
+def _answered(run: Run, observer: Observer) -> bool:
+    failures = [failure for record in run.cases if (failure := record.first_failure())]
+    if len(failures) > len(run.cases) / 2:
+        observer.notice(f"{len(failures):,} cases erred ({failures[0].cause}).")
+        return False
+    return True
+
+
+def _catches(metric: Metric, margin: float, small: bool, itself: Result | None) -> str:
+    figures = Figures(metric)
+    level = itself.metrics[metric.id] if itself and metric.kind != "preference" else None
+    now = f" ({figures.estimate(level)} now)" if level else ""
+    caught = f"a loss of {figures.margin(_in_its_units(metric, margin))} on these cases"
+    if metric.kind != "preference":
+        caught += ", at once or over several merges"
+    if metric.kind == "rate" and small:
+        caught += ", and any case that breaks outright"
+    remark = f"{metric.id}{now}: it blocks {caught}. It says nothing about other inputs."
+    if level and metric.kind == "rate" and level.estimate == 0:
+        remark += " No case passes yet: see `oloproof inspect latest --failures`."
+    return remark
+
+
+def _cost(suite: Suite, margin: float, itself: Result | None) -> str:
+    if itself and itself.baseline:
+        push, pull = (
+            sum(len(record.attempts) + len(record.confirmations) for record in run.cases)
+            for run in (itself.baseline, itself.run)
+        )
+        cost = f"Here a push took {push:,} calls, and an unchanged pull request {pull:,}."
+        if itself.baseline.budget_spent:
+            cost += " The push wanted more than `budget.calls` allows: raise that, or the margin."
+        return cost
+    cases = len(suite.cases)
+    push = cases * rounds_needed(cases, _TYPICAL_FLIPS, margin, 0.95)
+    return (
+        f"The system was not measured. If {_TYPICAL_FLIPS:.0%} of its cases flip between runs, a "
+        f"push takes about {push:,} calls, and a pull request under half of that."
+    )

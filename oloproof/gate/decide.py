@@ -1,6 +1,9 @@
 """The gate: a pure function from runs and a policy to a `Result`."""
 
-from collections.abc import Sequence
+from oloproof.gate.rules import measure_for, missing_share, overlaps
+from oloproof.gate.slices import decide_each_slice, measure_slices
+from oloproof.gate.history import best_baseline
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -13,9 +16,58 @@ from oloproof.gate.rules import UNSETTLED, decide_rule, leans_to_fail, weigh_evi
 from oloproof.gate.sample_size import with_outlook
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.model.errors import ExitCode
-from oloproof.model.policy import GateOptions, Policy, Rule
+from oloproof.model.policy import GateOptions, Override, Policy, Rule
 from oloproof.model.result import SUITE_CHANGES, Calls, Decision, Gate, Measures, Result
 from oloproof.model.run import Change, Run
+
+
+class Gatekeeper:
+    """A policy's rules as they apply to one run, each with what it is measured against."""
+
+    def __init__(self, run: Run, policy: Policy, baseline: Run | None, options: GateOptions) -> None:
+        self.rules = [_as_applied(rule, run, options) for rule in policy.rules]
+        self.measurer = Measurer(PairedRuns(run, baseline))
+        self._against_best: dict[str, Measurer] = {}
+
+    def measurer_for(self, rule: Rule) -> Measurer:
+        runs = self.measurer.runs
+        if rule.against != "best" or runs.baseline is None:
+            return self.measurer
+        if rule.id not in self._against_best:
+            best = best_baseline(runs.baseline, rule)
+            own = self.measurer if best is runs.baseline else Measurer(PairedRuns(runs.run, best))
+            self._against_best[rule.id] = own
+        return self._against_best[rule.id]
+
+    def decide(self, rule: Rule) -> Decision:
+        measurer = self.measurer_for(rule)
+        return decide_each_slice(rule, measurer) if rule.for_each else decide_rule(rule, measurer)
+
+    def without_its_block(self, decision: Decision) -> Decision | None:
+        """Say what an override would leave of a block, or None if it is for missing evidence."""
+        rule = decision.rule
+        if decision.effect != "block" or not (decision.state == "FAIL" or overlaps(decision)):
+            return None
+        measurer = self.measurer_for(rule)
+        if missing_share(measure_for(rule, measurer)[0]) > rule.max_missing_fraction:
+            return None
+        kept = tuple(state for state in rule.block_on if state == "MANUAL_REVIEW")
+        rest = replace(self.decide(replace(rule, block_on=kept)), rule=rule)
+        if rest.state == "MANUAL_REVIEW" and rest.effect == "block":
+            return rest
+        return None if rest.effect == "block" else replace(decision, effect="warn")
+
+
+def _as_applied(rule: Rule, run: Run, options: GateOptions) -> Rule:
+    """Settle what a rule leaves open, and hold a repeated attempt to a stricter level."""
+    inference = rule.inference
+    about = inference.about or ("these_cases" if rule.for_each and run.auto else "traffic")
+    inference = replace(inference, about=about)
+    # A wider interval would only help a rule that passes when it is unsure.
+    if options.attempt > 1 and not rule.passes_when_unsure:
+        error = (1 - inference.confidence) / 2 ** min(options.attempt - 1, 20)
+        inference = replace(inference, confidence=1 - error)
+    return replace(rule, inference=inference)
 
 
 def decide(
@@ -24,11 +76,16 @@ def decide(
     """Decide every rule of `policy`. By default `options` are those that the run remembers."""
     options = options or run.options
     check_rules(policy, run)
-    runs, changes = PairedRuns(run, baseline), _changes(run, baseline)
-    measurer = Measurer(runs)
+    gatekeeper, changes = Gatekeeper(run, policy, baseline, options), _changes(run, baseline)
+    measurer, runs = gatekeeper.measurer, gatekeeper.measurer.runs
+    policy = replace(policy, rules=tuple(gatekeeper.rules))
     rules = [rule for rule in policy.rules if _applies(rule, runs, options)]
-    decisions = [with_outlook(decide_rule(rule, measurer), measurer) for rule in rules]
-    decisions = _without_rescue(decisions, runs, changes)
+    decisions = [with_outlook(gatekeeper.decide(r), gatekeeper.measurer_for(r)) for r in rules]
+    decisions = _without_rescue(decisions, gatekeeper, changes)
+    allowed = _overridable(policy, baseline, options)
+    decisions = [
+        _override(d, gatekeeper, options.override) if d.rule.id in allowed else d for d in decisions
+    ]
     if options.review_changes and any(change.weakens for change in changes):
         # It blocks whatever `block_on` says, since a pull request can edit that too.
         review = Rule(SUITE_CHANGES, metric="", kind="suite_change")
@@ -37,7 +94,7 @@ def decide(
         decisions = [_accept(decision, options.accepted_by) for decision in decisions]
 
     overall, cases_that = measurer.measures(policy), list_moves(runs)
-    scopes = sorted({scope for record in run.cases for scope in record.slices.items()})
+    slices, collapsed = measure_slices(measurer, policy)
     exit_code = _exit_code(run, decisions, overall)
     ungrouped = [not record.group_id for record in run.cases]
     return Result(
@@ -50,9 +107,11 @@ def decide(
         exit_code=int(exit_code),
         decisions=tuple(decisions),
         undecided=tuple(rule for rule in policy.rules if rule not in rules),
-        slices={"=".join(scope): measurer.measures(policy, scope) for scope in scopes},
+        slices=slices,
+        collapsed=collapsed,
         changes=changes,
         broke=cases_that("broke"),
+        unconfirmed=cases_that("unconfirmed"),
         fixed=cases_that("fixed"),
         flaky=cases_that("flaky"),
         worsened=worsened(runs, policy),
@@ -71,10 +130,11 @@ def decide(
 
 def is_settled(run: Run, baseline: Run | None) -> bool:
     """Whether more cases could no longer change the gate's answer."""
-    measurer = Measurer(PairedRuns(run, baseline))
-    rules = [rule for rule in run.policy.rules if baseline or not compares(rule)]
-    decisions = [weigh_evidence(rule, measurer) for rule in rules]
-    if any(d.state == "FAIL" and d.effect == "block" for d in decisions):
+    gatekeeper = Gatekeeper(run, run.policy, baseline, run.options)
+    rules = [rule for rule in gatekeeper.rules if baseline or not compares(rule)]
+    decisions = [weigh_evidence(rule, gatekeeper.measurer_for(rule)) for rule in rules]
+    # After an override of a failed rule, the others must still have an answer.
+    if any(d.state == "FAIL" and d.effect == "block" and not d.rule.overridable for d in decisions):
         return True
     return bool(decisions) and all(d.state != UNSETTLED for d in decisions)
 
@@ -97,7 +157,7 @@ def _changes(run: Run, baseline: Run | None) -> tuple[Change, ...]:
 
 
 def _without_rescue(
-    decisions: list[Decision], runs: PairedRuns, changes: Sequence[Change]
+    decisions: list[Decision], gatekeeper: Gatekeeper, changes: Sequence[Change]
 ) -> list[Decision]:
     """Fail each rule that fails on the cases that the base has, whatever cases were added."""
     added = {
@@ -105,12 +165,15 @@ def _without_rescue(
     }
     if not added:
         return decisions
-    on_base_cases = Measurer(runs, only=~runs.having_ids(added))
+    runs = gatekeeper.measurer.runs
+    base_cases = ~runs.having_ids(added)
 
     def checked(decision: Decision) -> Decision:
         if decision.state == "FAIL":
             return decision
-        earlier = weigh_evidence(decision.rule, on_base_cases)
+        rule = decision.rule
+        measurer = Measurer(gatekeeper.measurer_for(rule).runs, only=base_cases)
+        earlier = (decide_each_slice if rule.for_each else weigh_evidence)(rule, measurer)
         if earlier.state == "FAIL" and (earlier.effect == "block" or decision.effect == "allow"):
             return replace(earlier, reason="fails_on_base_cases")
         if runs.run.status == "stopped_early" and leans_to_fail(earlier):
@@ -118,6 +181,19 @@ def _without_rescue(
         return decision
 
     return [checked(decision) for decision in decisions]
+
+
+def _overridable(policy: Policy, baseline: Run | None, options: GateOptions) -> Collection[str]:
+    """Name the rules that a person may override. The base branch's policy has the say."""
+    if options.overridable is not None:
+        return options.overridable
+    return {rule.id for rule in (baseline.policy if baseline else policy).rules if rule.overridable}
+
+
+def _override(decision: Decision, gatekeeper: Gatekeeper, override: Override | None) -> Decision:
+    if (cleared := gatekeeper.without_its_block(decision)) is None:
+        return decision
+    return replace(cleared, override=override) if override else replace(decision, overridable=True)
 
 
 def _accept(decision: Decision, person: str) -> Decision:

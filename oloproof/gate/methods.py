@@ -1,5 +1,6 @@
 """Choose the interval method that fits a set of cases, and bind their values to it."""
 
+from oloproof.stats.common import last_negative
 import dataclasses
 import math
 from bisect import bisect_left
@@ -18,6 +19,9 @@ from oloproof.model.policy import Inference
 from oloproof.model.run import Metric
 from oloproof.stats import Interval
 from oloproof.stats.quantile import confidence_for_each_side, difference_of
+
+_MAX_DOUBLINGS = 10.0
+"""A ratio beyond about a thousand, either way, is reported as unbounded."""
 
 
 class Method(NamedTuple):
@@ -42,8 +46,14 @@ class Selection:
     def unit_count(self) -> int:
         return int(self.units.max(initial=-1)) + 1
 
+    @property
+    def by_rounds(self) -> bool:
+        """The claim is about the listed cases, so each round of calls adds evidence."""
+        return self.inference.about == "these_cases"
+
     def has_one_value_a_unit(self, *sides: Floats) -> bool:
-        return self.unit_count == len(self.units) and all(side.shape[1] == 1 for side in sides)
+        single = all(side.shape[1] == 1 for side in sides)
+        return single and self.unit_count == len(self.units) and not self.by_rounds
 
     def unit_means(self, per_case: Floats) -> Floats:
         """Average each unit's cases that are not NaN."""
@@ -66,7 +76,7 @@ class Observations(NamedTuple):
 
 def mean_level(selection: Selection, side: Observations) -> Method:
     metric, values = selection.metric, side.values
-    worst, best = (np.where(np.isnan(values), end, values) for end in (metric.low, metric.high))
+    worst, best = _filled(values, metric.low), _filled(values, metric.high)
     estimate = _estimate(selection, case_means(values), worst, best)
     if metric.kind != "rate" or not _is_exact(selection, values):
         interval = _bounded_mean(selection, worst, best, (metric.low, metric.high))
@@ -83,14 +93,15 @@ def mean_level(selection: Selection, side: Observations) -> Method:
 
 def mean_difference(selection: Selection, before: Observations, after: Observations) -> Method:
     """Bound the change in a mean. Each case has at least one observation on the baseline."""
-    metric, old, new = selection.metric, case_means(before.values), after.values
-    worst, best = (
-        np.where(np.isnan(new), end, new) - old[:, None] for end in (metric.low, metric.high)
-    )
-    estimate = _estimate(selection, case_means(new) - old, worst, best)
+    if selection.inference.relative:
+        return _relative_change(selection, before.values, after.values)
+    metric, old, new = selection.metric, _baseline_values(selection, before.values), after.values
+    worst = _filled(new, metric.low) - _filled(old, metric.high)
+    best = _filled(new, metric.high) - _filled(old, metric.low)
+    estimate = _estimate(selection, case_means(new) - case_means(old), worst, best)
     span = metric.high if metric.kind == "preference" else metric.high - metric.low
     name = selection.inference.difference_method
-    if metric.kind == "rate" and name == "bounded_paired_difference@1":
+    if metric.kind == "rate" and name == "bounded_paired_difference@1" and not selection.by_rounds:
         interval = _bounded_mean(selection, worst, best, (-span, span), stats.EVEN_BETS)
         return Method(name, estimate, interval)
     if metric.kind != "rate" or not _is_exact(selection, before.values, new):
@@ -110,12 +121,61 @@ def mean_difference(selection: Selection, before: Observations, after: Observati
     return Method(name, estimate, exact)
 
 
+def _baseline_values(selection: Selection, values: Floats) -> Floats:
+    """Keep each round apart, to pair it with the candidate's, or else average each case."""
+    return values if selection.by_rounds else case_means(values)[:, None]
+
+
+def _filled(values: Floats, missing_as: float) -> Floats:
+    return np.where(np.isnan(values), missing_as, values)
+
+
+def _relative_change(selection: Selection, before: Floats, after: Floats) -> Method:
+    """Bound the ratio of the candidate to the baseline, less one.
+
+    A ratio is ruled out when the candidate is shown to differ from the baseline times that ratio.
+    A cost or a time is usually tiny beside its declared range, which would swamp the interval. So
+    for those, each case counts by its own ratio, as a doubling or a halving at most. The interval
+    is then stretched to hold the ratio of the means, so that a few huge rises cannot pass.
+    """
+    metric, old = selection.metric, _baseline_values(selection, before)
+    name = _name(selection, "ratio")
+    seen = ~np.isnan(case_means(after) + case_means(old))
+    if not seen.any():
+        return Method(name, None, lambda _: Interval(-1, math.inf))
+    tiny = 1e-300
+    means = [max(float(case_means(side)[seen].mean()), tiny) for side in (old, after)]
+    observed = min(max(math.log2(means[1]) - math.log2(means[0]), -_MAX_DOUBLINGS), _MAX_DOUBLINGS)
+    doublings = np.log2(np.maximum(after, tiny)) - np.log2(np.maximum(old, tiny))
+
+    def excess_over(log_ratio: float, scale: float) -> Interval:
+        if not metric.graded:
+            excess = np.clip(doublings - log_ratio, -1, 1)
+            return _bounded_mean(selection, _filled(excess, -1), _filled(excess, 1), (-1, 1))(scale)
+        ratio, low, high = 2**log_ratio, metric.low, metric.high
+        worst = _filled(after, low) - ratio * _filled(old, high)
+        best = _filled(after, high) - ratio * _filled(old, low)
+        return _bounded_mean(selection, worst, best, (low - ratio * high, high - ratio * low))(scale)
+
+    def interval(scale: float) -> Interval:
+        lower = last_negative(lambda x: -excess_over(x, scale).lower, -_MAX_DOUBLINGS, observed, 2e-4)
+        upper = -last_negative(lambda x: excess_over(-x, scale).upper, -_MAX_DOUBLINGS, -observed, 2e-4)
+        return Interval(
+            2**lower - 1 if lower > -_MAX_DOUBLINGS else -1.0,
+            2**upper - 1 if upper < _MAX_DOUBLINGS else math.inf,
+        )
+
+    return Method(name, 2**observed - 1, interval)
+
+
 def _is_exact(selection: Selection, *sides: Floats) -> bool:
     """Whether there is one result for each independent case, in a number fixed beforehand."""
     return selection.has_one_value_a_unit(*sides) and not selection.planned
 
 
 def _name(selection: Selection, quantity: str) -> str:
+    if selection.by_rounds:
+        return f"rounds_{quantity}@1"
     return f"{'sequential_betting' if selection.planned else 'gaffke'}_{quantity}@1"
 
 
@@ -127,6 +187,11 @@ def _bounded_mean(
     bets: tuple[float, ...] | None = None,
 ) -> Callable[[float], Interval]:
     """Bound a mean, given each call's value with anything missing at its worst and its best."""
+    if selection.by_rounds:
+        paired, confidence = limits[0] < 0 < limits[1], selection.inference.confidence
+        return lambda scale: stats.rounds_interval(
+            worst, best, *limits, paired=paired, scale=scale, confidence=confidence
+        )
     lows, highs = (selection.unit_means(values.mean(axis=1)) for values in (worst, best))
     return lambda scale: stats.mean_interval(
         lows,
@@ -181,12 +246,21 @@ def quantile_difference(selection: Selection, before: Observations, after: Obser
     each = replace(inference, confidence=confidence_for_each_side(inference.confidence))
     stricter = dataclasses.replace(selection, inference=each)
     old, new = quantile_level(stricter, before), quantile_level(stricter, after)
-    estimate = None if old.estimate is None or new.estimate is None else new.estimate - old.estimate
+    change = _ratio_of if inference.relative else difference_of
+    estimate = None
+    if old.estimate is not None and new.estimate is not None:
+        points = Interval(old.estimate, old.estimate), Interval(new.estimate, new.estimate)
+        estimate = change(*points).lower
     return Method(
-        new.name.replace("@", "_difference@"),
+        new.name.replace("@", "_ratio@" if inference.relative else "_difference@"),
         estimate,
-        lambda scale: difference_of(old.interval(scale), new.interval(scale)),
+        lambda scale: change(old.interval(scale), new.interval(scale)),
     )
+
+
+def _ratio_of(old: Interval, new: Interval) -> Interval:
+    lowest = max(new.lower, 0) / old.upper if old.upper > 0 else 1
+    return Interval(lowest - 1, new.upper / old.lower - 1 if old.lower > 0 else math.inf)
 
 
 def _quantile_of_related_calls(selection: Selection, quantile: float, values: Floats) -> Method:

@@ -1,5 +1,8 @@
 """Measure a metric over a set of cases: its level, and its change from the baseline."""
 
+from oloproof.gate.rule_kinds import METRICS_WITH_ROUNDS
+from msgspec.structs import replace
+from oloproof.gate.columns import Side
 from collections.abc import Callable
 from functools import cache
 from typing import Generic, NamedTuple, TypeVar
@@ -10,7 +13,7 @@ from oloproof.gate import methods
 from oloproof.gate.columns import Floats, Mask, PairedRuns, case_means
 from oloproof.gate.methods import Method, Observations, Selection
 from oloproof.model.case import CaseRecord
-from oloproof.model.policy import Inference, Policy, Scope
+from oloproof.model.policy import Inference, Policy, Rule, Scope
 from oloproof.model.result import Difference, Estimate, Measures
 from oloproof.model.run import LATENCY, Metric
 from oloproof.stats import Interval
@@ -38,6 +41,9 @@ class Measured(NamedTuple, Generic[B]):
     at_scale: Callable[[float], Interval]
     cases: int
     """How many cases the interval rests on, the missing included."""
+    missing_share: float | None = None
+    """The share of its calls that is missing, where that counts instead of the cases' share."""
+    rounds: int = 1
 
 
 class Measurer:
@@ -85,22 +91,46 @@ class Measurer:
 
     def _select(self, metric: Metric, inference: Inference, whole: Mask) -> tuple[Mask, Selection]:
         """Narrow `whole` to the cases that were drawn, and number their units."""
+        if metric.kind not in METRICS_WITH_ROUNDS:
+            inference = replace(inference, about="traffic")
+        if inference.about == "these_cases":
+            return whole, Selection(metric, inference, np.arange(whole.sum()), None)
         units, drawn = self.runs.units, whole & self.runs.sampled
         planned = len(np.unique(units[whole])) if self.runs.run.sequential else None
         numbers = np.unique(units[drawn], return_inverse=True)[1]
         return drawn, Selection(metric, inference, numbers, planned)
 
-    def _observe(self, selection: Selection, drawn: Mask, of_baseline: bool) -> Observations:
+    def baseline_rounds(self, rule: Rule) -> int:
+        """Count the whole rounds that the baseline has for a rule's cases."""
+        column = self.runs.column(rule.metric)
+        known = column.paired & self.within(rule.scope) & (column.before.observed > 0)
+        return _whole_rounds(column.before, known)
+
+    def _observe(
+        self, selection: Selection, drawn: Mask, of_baseline: bool, most_rounds: int | None = None
+    ) -> Observations:
+        """Take one side's values for the cases drawn, from the calls that the interval may use."""
         runs, metric = self.runs, selection.metric
         column = runs.column(metric.id)
-        values = (column.before if of_baseline else column.after).values[drawn]
+        side, run = (column.before, runs.baseline) if of_baseline else (column.after, runs.run)
+        values = side.values[drawn]
+        if selection.by_rounds:
+            values = values[:, : _whole_rounds(side, drawn)][:, :most_rounds]
+        elif run and run.auto:
+            # Later rounds depend on the results, which a bound for a fixed size does not allow.
+            values = values[:, :1]
 
         def records() -> list[CaseRecord]:
             case_at = runs.baseline_case if of_baseline else runs.run.cases.__getitem__
             return [case_at(at) or CaseRecord("", "", "") for at in np.flatnonzero(drawn).tolist()]
 
-        # The guarantee rests on the declared range, so a value outside it is not evidence.
-        return Observations(np.where(outside_range(values, metric), np.nan, values), records)
+        if selection.inference.relative and not metric.graded:
+            return Observations(np.where(values < 0, np.nan, values), records)
+        if metric.kind != "quantile":
+            # The guarantee rests on the declared range, so a value outside it is not evidence.
+            within_range = np.clip(values, metric.low, metric.high)
+            values = np.where(outside_range(values, metric), np.nan, within_range)
+        return Observations(values, records)
 
     def _level(self, metric_id: str, scope: Scope, inference: Inference) -> Measured[Estimate]:
         return self._level_of(metric_id, scope, inference, of_baseline=False)
@@ -114,7 +144,7 @@ class Measurer:
         metric, column = self.runs.metrics[metric_id], self.runs.column(metric_id)
         within = self.within(scope)
         chosen = within & (column.paired if of_baseline else column.included)
-        drawn, selection = self._select(metric, inference, chosen)
+        drawn, selection = self._select(metric, replace(inference, relative=False), chosen)
         side = self._observe(selection, drawn, of_baseline)
         method = METRIC_KINDS[metric.kind].level(selection, side)
         missing = int(np.isnan(side.values).any(axis=1).sum())
@@ -127,7 +157,7 @@ class Measurer:
             observed=len(side.values) - missing,
             passed=int((side.values == 1).all(axis=1).sum()) if metric.kind == "rate" else None,
         )
-        return Measured(estimate, method.interval, len(side.values))
+        return _measured(estimate, method, selection, side.values)
 
     def _difference(
         self, metric_id: str, scope: Scope, inference: Inference
@@ -135,13 +165,13 @@ class Measurer:
         metric, column = self.runs.metrics[metric_id], self.runs.column(metric_id)
         within = self.within(scope)
         drawn, selection = self._select(metric, inference, column.paired & within)
-        unknown = np.zeros_like(drawn)
-        unknown[drawn] = np.isnan(self._observe(selection, drawn, True).values).all(axis=1)
+        unknown = drawn & (column.before.observed == 0)
+        if not selection.by_rounds:
+            unknown[drawn] = np.isnan(self._observe(selection, drawn, True).values).all(axis=1)
         drawn, selection = self._select(metric, inference, column.paired & within & ~unknown)
-        before, after = (
-            self._observe(selection, drawn, True),
-            self._observe(selection, drawn, False),
-        )
+        rounds = min(_whole_rounds(column.before, drawn), _whole_rounds(column.after, drawn))
+        before = self._observe(selection, drawn, True, rounds)
+        after = self._observe(selection, drawn, False, rounds)
         method = METRIC_KINDS[metric.kind].difference(selection, before, after)
         change = case_means(after.values) - case_means(before.values)
         missing = int(np.isnan(after.values).any(axis=1).sum())
@@ -156,14 +186,25 @@ class Measurer:
             lost=int((change < 0).sum()),
             baseline_missing=int(unknown.sum()),
             unpaired=int((within & column.included & ~column.paired).sum()),
+            relative=inference.relative,
         )
-        return Measured(difference, method.interval, len(change))
+        return _measured(difference, method, selection, after.values)
+
+
+def _whole_rounds(side: Side, cases: Mask) -> int:
+    return int(side.calls[cases].min()) if cases.any() else 1
+
+
+def _measured(bounds: B, method: Method, selection: Selection, values: Floats) -> Measured[B]:
+    share = float(np.isnan(values).mean()) if selection.by_rounds and values.size else None
+    return Measured(bounds, method.interval, len(values), share, values.shape[1])
 
 
 def outside_range(values: Floats, metric: Metric) -> Mask:
-    return np.asarray(
-        ((values < metric.low) | (values > metric.high)) & (metric.kind != "quantile")
-    )
+    """Find the values that lie outside the declared range by more than rounding would."""
+    slack = (metric.high - metric.low) * 1e-6
+    outside = (values < metric.low - slack) | (values > metric.high + slack)
+    return np.asarray(outside & (metric.kind != "quantile"))
 
 
 def _estimate_and_ends(method: Method) -> tuple[float | None, float, float]:

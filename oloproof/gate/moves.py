@@ -1,5 +1,9 @@
 """Find the cases that a person should look at: broken, fixed, flaky, worsened and missing."""
 
+import math
+from bisect import bisect_left
+from functools import cache
+from oloproof.gate.columns import Integers, values_of
 from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,32 +18,95 @@ from oloproof.model.result import CaseMove, Passes
 from oloproof.model.run import Metric
 
 
+FALSE_BREAK_CHANCE = 0.0125
+"""Under `auto`, the most chance that any unchanged case of a criterion is confirmed as broken."""
+_SHARE_FOR_RELIABLE = 0.8
+"""The part of that chance that goes to a baseline record with no failure."""
+
+
+class Tally(NamedTuple):
+    """For each case, how many calls passed, were observed, and were due."""
+
+    passes: Integers
+    observed: Integers
+    calls: Integers
+
+
 class Moves(NamedTuple):
     """How each case moved on one pass-or-fail criterion."""
 
     broke: Mask
     could_have_broken: Mask
     """Those that broke, and those that would have if their missing calls had failed."""
+    unconfirmed: Mask
     fixed: Mask
     flaky: Mask
-    after: Side
+    after: Tally
+    """Every call to each case, those that confirm included."""
+    needed: Integers
+    """Under `auto`, how many failures with no pass would confirm a suspect as broken."""
 
 
 def moves_on(runs: PairedRuns, criterion: str) -> Moves:
-    """A case broke if it always passed and now fails, or mostly passed and now always fails."""
+    """Sort the cases by how they moved.
+
+    With a fixed number of calls, a case broke if it always passed and now fails, or mostly passed
+    and now always fails. Under `auto`, only the second counts, once enough calls confirm it.
+    """
     column = runs.column(criterion)
-    before, after = column.before, column.after
+    before, after = column.before, all_calls(runs, criterion)
     known = column.paired & (before.observed > 0)
     always = known & (before.passes == before.observed)
-    mostly = known & (2 * before.passes > before.observed)
-    fails = after.passes < after.observed
-    broke = (always & fails) | (mostly & (after.passes == 0) & ~after.incomplete)
-    possible = (always & (after.passes < after.calls)) | (mostly & (after.passes == 0))
-    mended = (after.passes == after.calls) | (
-        (before.passes == 0) & (2 * after.passes > after.calls)
-    )
-    fixed = known & ~always & mended
-    return Moves(broke, possible, fixed, fails & (after.passes > 0) & ~broke & ~fixed, after)
+    stopped_passing = known & (2 * before.passes > before.observed) & (after.passes == 0)
+    fails, passes_all = after.passes < after.observed, after.passes == after.calls
+    needed = np.zeros_like(after.calls)
+    if runs.run.auto:
+        for at in np.flatnonzero(stopped_passing).tolist():
+            record = int(before.passes[at]), int(before.observed[at])
+            needed[at] = failures_to_confirm(*record, cases=len(known))
+        broke, possible = stopped_passing & (after.observed >= needed), stopped_passing
+        unconfirmed = possible & fails & ~broke
+        fixed = known & (before.passes == 0) & passes_all
+        varies = (after.passes + before.passes * known > 0) & (fails | (known & ~always))
+    else:
+        broke = (always & fails) | (stopped_passing & (after.observed == after.calls))
+        possible, unconfirmed = (always & ~passes_all) | stopped_passing, np.zeros_like(known)
+        fixed = known & ~always & passes_all
+        fixed |= known & (before.passes == 0) & (2 * after.passes > after.calls)
+        varies = fails & (after.passes > 0)
+    flaky = varies & (after.observed > 0) & ~(broke | unconfirmed | fixed)
+    return Moves(broke, possible, unconfirmed, fixed, flaky, after, needed)
+
+
+def all_calls(runs: PairedRuns, criterion: str) -> Tally:
+    """Count each case's calls in the candidate, those that confirm included."""
+    side, metric = runs.column(criterion).after, runs.metrics[criterion]
+    tally = Tally(side.passes.copy(), side.observed.copy(), side.calls.copy())
+    for index, record in enumerate(runs.run.cases if runs.run.auto else ()):
+        if values := values_of(record.confirmations, metric):
+            tally.passes[index] += values.count(1)
+            tally.observed[index] += len(values) - values.count(None)
+            tally.calls[index] += len(values)
+    return tally
+
+
+@cache
+def failures_to_confirm(passes: int, calls: int, cases: int) -> int:
+    """Count the failures in a row that confirm a break, after `passes` of `calls` on the baseline.
+
+    An unchanged case shows that record and then those failures with a chance that is highest
+    when its pass rate is its overall share of passes. Keeping that highest chance small, summed
+    over the cases and the possible records, gives a guarantee that holds however flaky it is.
+    """
+    share = _SHARE_FOR_RELIABLE if passes == calls else (1 - _SHARE_FOR_RELIABLE) / ((calls - 1) // 2)
+    allowed = math.log(FALSE_BREAK_CHANCE * share / cases) - math.log(math.comb(calls, passes))
+
+    def is_enough(failures: int) -> bool:
+        total = calls + failures
+        rate = passes / total
+        return passes * math.log(rate) + (total - passes) * math.log1p(-rate) <= allowed
+
+    return 1 + bisect_left(range(1, 10**9), True, key=is_enough)
 
 
 def list_moves(runs: PairedRuns) -> Callable[[str], tuple[CaseMove, ...]]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from oloproof.model.errors import ConfigError, suggest
-from oloproof.model.policy import Policy, Rule, State
+from oloproof.model.policy import Policy, Rule, State, slice_name
 from oloproof.model.run import LATENCY, Metric, SuiteDefinition
 
 Ruling = tuple[State, str]
@@ -51,16 +51,23 @@ def _superiority(rule: Rule, lower: float, upper: float) -> Ruling:
 
 
 def _non_inferiority(rule: Rule, lower: float, upper: float) -> Ruling:
-    assert rule.margin is not None
+    assert rule.either_margin is not None
     worst, best = _as_gain(rule, lower, upper)
     reasons = "lower_bound_above_margin", "upper_bound_below_margin", "interval_overlaps_margin"
-    return _ruling(worst > -rule.margin, best < -rule.margin, *reasons)
+    return _ruling(worst > -rule.either_margin, best < -rule.either_margin, *reasons)
+
+
+def _no_regression(rule: Rule, lower: float, upper: float) -> Ruling:
+    assert rule.either_margin is not None
+    worst, best = _as_gain(rule, lower, upper)
+    reasons = "lower_bound_above_margin", "difference_below_zero", "interval_overlaps_margin"
+    return _ruling(worst > -rule.either_margin, best < 0, *reasons)
 
 
 def _equivalence(rule: Rule, lower: float, upper: float) -> Ruling:
-    assert rule.margin is not None
-    within = -rule.margin < lower and upper < rule.margin
-    outside = upper < -rule.margin or lower > rule.margin
+    assert rule.either_margin is not None
+    within = -rule.either_margin < lower and upper < rule.either_margin
+    outside = upper < -rule.either_margin or lower > rule.either_margin
     reasons = "interval_within_margins", "interval_outside_margins", "interval_overlaps_margins"
     return _ruling(within, outside, *reasons)
 
@@ -77,14 +84,19 @@ def _regression_count(rule: Rule, known: float, possible: float) -> Ruling:
     return _ruling(possible <= rule.max_regressions, known > rule.max_regressions, *reasons)
 
 
+METRICS_WITH_ROUNDS = ("rate", "score", "quantile", "preference")
+"""The kinds of metric whose intervals can speak of the listed cases."""
+_HAVE_RATIOS = ("rate", "score", "quantile")
+_MARGINS = ("margin", "relative_margin")
 COULD_CHANGE = "missing_could_change_outcome"
 
 RULE_KINDS = {
     "interval_threshold": RuleKind(_threshold, needs=("min", "max")),
     "observed_count": RuleKind(_observed_count, needs=("max_failures",), counts=True),
     "superiority": RuleKind(_superiority, allows=("direction",), compares=True),
-    "non_inferiority": RuleKind(_non_inferiority, ("margin",), ("direction",), compares=True),
-    "equivalence": RuleKind(_equivalence, needs=("margin",), compares=True),
+    "non_inferiority": RuleKind(_non_inferiority, _MARGINS, ("direction",), compares=True),
+    "no_regression": RuleKind(_no_regression, _MARGINS, ("direction",), compares=True),
+    "equivalence": RuleKind(_equivalence, needs=_MARGINS, compares=True),
     "regression_count": RuleKind(
         _regression_count, needs=("max_regressions",), compares=True, counts=True
     ),
@@ -124,6 +136,14 @@ def _misfit(rule: Rule, metric: Metric) -> str | None:
     kind = RULE_KINDS[rule.kind]
     if kind.counts and metric.kind != "rate":
         return f"{rule.kind} counts failed cases, and `{metric.id}` is a number. Use another kind."
+    if metric.kind == "preference" and not kind.compares:
+        return f"`{metric.id}` is a difference from the baseline. Use a rule that compares."
+    if rule.inference.about == "these_cases" and metric.kind not in METRICS_WITH_ROUNDS:
+        return f"`{metric.id}` has no interval for the listed cases alone. Remove `about`."
+    if rule.against == "best" and not metric.can_have_mark:
+        return f"`{metric.id}` cannot be compared with an older run. Remove `against`."
+    if rule.relative_margin and (metric.low < 0 or metric.kind not in _HAVE_RATIOS):
+        return f"`{metric.id}` has no ratio to take a share of. Use `margin`."
     if "direction" in kind.allows and rule.direction is None and not metric.graded:
         return (
             f"say which way `{metric.id}` is better: `direction: max` when lower is better, "
@@ -155,12 +175,16 @@ def _backwards(rule: Rule, source: Metric) -> str | None:
 
 
 def _check_scope(rule: Rule, outline: SuiteDefinition) -> None:
+    if rule.for_each and all(record.slice_value(rule.for_each) is None for record in outline.cases):
+        raise ConfigError(
+            f"{rule.place}: rule `{rule.id}`: no case has `{slice_name(rule.for_each)}`. Check it."
+        )
     if rule.scope is None:
         return
     key, value = rule.scope
     values = {record.slice_value(key) for record in outline.cases}
     if value not in values:
-        problem = f"{rule.place}: rule `{rule.id}`: no case has `metadata.{key}` = `{value}`."
+        problem = f"{rule.place}: rule `{rule.id}`: no case has `{slice_name(key)}` = `{value}`."
         remedy = suggest(value, sorted(filter(None, values)), "values")
         public = f"{problem} Run `oloproof check` to see the values that exist."
         raise ConfigError(f"{problem} {remedy}", public)

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 from oloproof import features
 from oloproof.gate.columns import Mask
 from oloproof.gate.metrics import Measured, Measurer, outside_range
-from oloproof.gate.moves import moves_on
+from oloproof.gate.moves import all_calls, moves_on
 from oloproof.gate.rule_kinds import RULE_KINDS, compares
 from oloproof.model.policy import Rule, State
 from oloproof.model.result import Decision, Difference, Effect
 
 UNSETTLED: State = "INSUFFICIENT_EVIDENCE"
 _NOT_REGRADABLE = "baseline_not_regradable"
+_BEYOND_CALLS = ("no_baseline", "evaluator_not_validated", "latency_not_comparable")
 _LACKS_CASES = ("no_baseline", "no_observations", "too_many_missing")
 
 
@@ -31,7 +32,7 @@ def decide_rule(rule: Rule, measurer: Measurer) -> Decision:
         if _exceeds(~runs.column(rule.metric).paired, shared, rule):
             return replace(decision, state="MANUAL_REVIEW", reason=_NOT_REGRADABLE, effect="block")
     if rule.requires_manual_review:
-        effect = _effect(rule, "MANUAL_REVIEW")
+        effect = effect_of(rule, "MANUAL_REVIEW")
         return replace(
             decision, state="MANUAL_REVIEW", reason="policy_requires_review", effect=effect
         )
@@ -42,14 +43,18 @@ def weigh_evidence(rule: Rule, measurer: Measurer) -> Decision:
     """Say what the cases show, before anyone is asked to review it."""
     runs, metric = measurer.runs, measurer.runs.metrics[rule.metric]
     decision = _obstacle(rule, measurer) or _weigh(rule, measurer)
-    if not _may_decide(rule, measurer):
-        decision = _without_judge(decision)
+    if not _is_validated(rule, measurer):
+        required = rule.require_validated_evaluators
+        decision = _without_judge(decision) if required else replace(decision, unvalidated=True)
+    if runs.run.budget_spent and _wants_calls(decision):
+        decision = replace(decision, reason="budget_spent")
     if decision.state == "FAIL" and decision.effect == "block":
         return decision
     column, included = runs.column(rule.metric), measurer.included(rule.metric, rule.scope)
     if compares(rule) and _exceeds(runs.outdated, included & runs.in_baseline, rule):
         return Decision(rule, UNSETTLED, "baseline_outdated", "block", decision.bounds)
-    if outside_range(column.after.values[included], metric).any():
+    needs_range = metric.graded or not rule.relative_margin
+    if needs_range and outside_range(column.after.values[included], metric).any():
         # Counting an out-of-range value at the range's end could cause a false pass.
         return Decision(rule, UNSETTLED, "value_outside_range", "block", decision.bounds)
     return decision
@@ -60,21 +65,34 @@ def measure_for(rule: Rule, measurer: Measurer) -> tuple[Measured[Any], float]:
     kind, metric = RULE_KINDS[rule.kind], measurer.runs.metrics[rule.metric]
     if kind.compares:
         return measurer.difference(rule.metric, rule.scope, rule.inference), 0.0
-    if kind.counts or not (metric.judged and _may_decide(rule, measurer)):
+    if kind.counts or not (metric.judged and _is_validated(rule, measurer)):
         return measurer.level(rule.metric, rule.scope, rule.inference), 0.0
     judged: tuple[Measured[Any], float] = features.hook("judged_level")(rule, measurer)
     return judged
 
 
+def overlaps(decision: Decision) -> bool:
+    """Whether the rule is unsettled only because its interval lies across its limit."""
+    return decision.reason.startswith("interval_overlaps")
+
+
+def _wants_calls(decision: Decision) -> bool:
+    """Whether an unsettled rule would have had more calls, if the budget had allowed."""
+    if decision.state != UNSETTLED or decision.reason in _BEYOND_CALLS:
+        return False
+    lacks_cases = decision.bounds is None or decision.bounds.missing
+    return bool(lacks_cases) or decision.rule.inference.about == "these_cases" or not overlaps(decision)
+
+
 def leans_to_fail(decision: Decision) -> bool:
-    """Whether a rule's interval overlaps its limit, with the estimate on the wrong side."""
-    if not (decision.reason.startswith("interval_overlaps") and decision.bounds):
+    """Whether a rule is unsettled, with its estimate on the wrong side of the limit."""
+    if decision.state != UNSETTLED or decision.count is not None or not decision.bounds:
         return False
     rule, estimate = decision.rule, decision.bounds.estimate or 0
     return RULE_KINDS[rule.kind].decide(rule, estimate, estimate)[0] == "FAIL"
 
 
-def _may_decide(rule: Rule, measurer: Measurer) -> bool:
+def _is_validated(rule: Rule, measurer: Measurer) -> bool:
     metric = measurer.runs.metrics[rule.metric]
     return not metric.judged or features.hook("judge_may_decide")(rule, metric)
 
@@ -84,11 +102,11 @@ def _without_judge(decision: Decision) -> Decision:
     if decision.reason in _LACKS_CASES:
         return decision
     rule = decision.rule
-    effect = "block" if decision.state == "MANUAL_REVIEW" else _effect(rule, UNSETTLED)
+    effect = "block" if decision.state == "MANUAL_REVIEW" else effect_of(rule, UNSETTLED)
     return Decision(rule, UNSETTLED, "evaluator_not_validated", effect, decision.bounds)
 
 
-def _effect(rule: Rule, state: State) -> Effect:
+def effect_of(rule: Rule, state: State) -> Effect:
     if state in rule.block_on:
         return "block"
     return "warn" if state in rule.warn_on else "allow"
@@ -115,7 +133,7 @@ def _obstacle(rule: Rule, measurer: Measurer) -> Decision | None:
             return Decision(rule, UNSETTLED, "too_many_missing", "block")
         return Decision(rule, "MANUAL_REVIEW", _NOT_REGRADABLE, "block")
     if not measurer.timed_alike(rule.metric):
-        return Decision(rule, UNSETTLED, "latency_not_comparable", _effect(rule, UNSETTLED))
+        return Decision(rule, UNSETTLED, "latency_not_comparable", effect_of(rule, UNSETTLED))
     return None
 
 
@@ -126,38 +144,50 @@ def _weigh(rule: Rule, measurer: Measurer) -> Decision:
     if bounds.estimate is None:
         return Decision(rule, UNSETTLED, "no_observations", "block", bounds)
     if kind.counts:
-        count, possible = _bad_cases(rule, measurer)
+        count, unconfirmed, possible = _bad_cases(rule, measurer)
         state, reason = kind.decide(rule, count, possible)
+        if state == UNSETTLED and kind.decide(rule, count, possible - unconfirmed)[0] == "PASS":
+            reason = "break_not_confirmed"
     else:
         state, reason = kind.decide(rule, bounds.lower, bounds.upper)
+    if rule.kind == "no_regression" and state == UNSETTLED and not bounds.missing:
+        worse = bounds.gained if rule.lower_is_better else bounds.lost
+        state, reason = (state, reason) if worse else ("PASS", "no_case_worse")
     decision = Decision(
-        rule, state, reason, _effect(rule, state), bounds, count, bias_allowance=allowance
+        rule, state, reason, effect_of(rule, state), bounds, count, bias_allowance=allowance
     )
     # A count rule's own reason already says that missing cases are what blocks it.
     explained = decision.effect == "block" and (kind.counts or state == "FAIL")
-    if not explained and lacks_cases(decision, measured.cases):
+    if not explained and _lacks_cases(decision, measured):
         return replace(decision, state=UNSETTLED, reason="too_many_missing", effect="block")
     return decision
 
 
-def _bad_cases(rule: Rule, measurer: Measurer) -> tuple[int, int]:
-    """Count the cases that are known to have failed or broken, and those that could have."""
+def _bad_cases(rule: Rule, measurer: Measurer) -> tuple[int, int, int]:
+    """Count the cases known to have failed or broken, the unconfirmed, and all that could have."""
+    chosen = measurer.included(rule.metric, rule.scope)
     if compares(rule):
         moves = moves_on(measurer.runs, rule.metric)
+        # A suspect whose further calls erred lacks evidence, whatever the baseline holds.
+        unconfirmed = moves.unconfirmed & (moves.after.observed == moves.after.calls)
         known, possible = moves.broke, moves.could_have_broken
     else:
-        after = measurer.runs.column(rule.metric).after
+        after, unconfirmed = all_calls(measurer.runs, rule.metric), np.zeros_like(chosen)
         known, possible = after.passes < after.observed, after.passes < after.calls
-    chosen = measurer.included(rule.metric, rule.scope)
-    return int(np.sum(known & chosen)), int(np.sum(possible & chosen))
+    return int(known[chosen].sum()), int(unconfirmed[chosen].sum()), int(possible[chosen].sum())
 
 
-def lacks_cases(decision: Decision, cases: int) -> bool:
-    """Whether too much is missing from the baseline, or from a rule that did not pass."""
-    bounds, allowed = decision.bounds, decision.rule.max_missing_fraction + 1e-12
-    assert bounds
+def _lacks_cases(decision: Decision, measured: Measured[Any]) -> bool:
+    """Whether too much is missing from the baseline, or from a rule that is unsettled."""
+    bounds, allowed = measured.bounds, decision.rule.max_missing_fraction + 1e-12
     if isinstance(bounds, Difference):
         lost = bounds.baseline_missing
-        if lost / (lost + cases) > allowed:
+        if lost / (lost + measured.cases) > allowed:
             return True
-    return decision.state == UNSETTLED and bounds.missing / cases > allowed
+    return decision.state == UNSETTLED and missing_share(measured) > allowed
+
+
+def missing_share(measured: Measured[Any]) -> float:
+    if measured.missing_share is None:
+        return float(measured.bounds.missing / max(measured.cases, 1))
+    return measured.missing_share

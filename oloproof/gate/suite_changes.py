@@ -1,5 +1,7 @@
 """List how one suite differs from another, and which differences weaken the measure."""
 
+from typing import Any
+from msgspec.structs import asdict
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -8,24 +10,58 @@ from oloproof import features
 from oloproof.model.policy import Rule
 from oloproof.model.run import Change, Metric, SuiteDefinition
 
-_IDENTITY = ("metric", "kind", "scope", "direction")
-_JUDGING = ("min_judge_agreement", "judge_bias")
 _SYSTEM_ALLOWANCES = ("timeout_s", "http.retries", "http.max_reply_bytes")
 _SYSTEM_CHECKS = ("http.version_path", "http.ready_path")
-_HIGHER_IS_LOOSER = ("max", "margin", "max_failures", "max_regressions", "max_missing_fraction")
+
+# How each of a rule's settings bears on how easily it passes.
+_HIGHER_IS_LOOSER = (
+    *("max", "margin", "relative_margin", "max_failures", "max_regressions"),
+    *("max_missing_fraction", "overridable"),
+)
+_HIGHER_IS_STRICTER = (
+    *("min", "confidence_level", "min_judge_agreement"),
+    *("requires_manual_review", "require_validated_evaluators"),
+)
+_STRICTER_CHOICE = {"judge_bias": "interval", "about": "traffic", "against": "best"}
+_CAUTION = (
+    *("confidence_level", "difference_method", "about"),
+    *("min_judge_agreement", "judge_bias", "require_validated_evaluators"),
+)
+_NOT_COMPARED = ("id", "place", "warn_on", "inference")
 
 
 def suite_changes(old: SuiteDefinition, new: SuiteDefinition) -> tuple[Change, ...]:
-    changes = [*_system(old, new), *_rules(old, new), *_evaluators(old, new), *_cases(old, new)]
-    if new.replicates != old.replicates:
-        fewer = new.replicates < old.replicates
-        detail = f"{old.replicates} → {new.replicates}"
-        changes.insert(0, Change("setting", "replicates", "edited", fewer, detail))
+    finders = _settings, _system, _rules, _evaluators, _cases
+    return tuple(change for find in finders for change in find(old, new))
+
+
+def _settings(old: SuiteDefinition, new: SuiteDefinition) -> Iterator[Change]:
+    # With less evidence, a rule that passes when it is unsure is easier to pass.
+    rewards_doubt = any(rule.passes_when_unsure for rule in new.policy.rules)
     if new.policy.early_stopping != old.policy.early_stopping:
-        hides = new.policy.early_stopping and any(map(_passes_when_unsure, new.policy.rules))
+        hides = new.policy.early_stopping and rewards_doubt
         detail = "on" if new.policy.early_stopping else "off"
-        changes.insert(0, Change("setting", "early_stopping", "edited", hides, detail))
-    return tuple(changes)
+        yield Change("setting", "early_stopping", "edited", hides, detail)
+    before, after = ("auto" if suite.auto else suite.replicates for suite in (old, new))
+    if before != after:
+        if new.auto:
+            # Under `auto`, a break that is not confirmed no longer counts.
+            counts_breaks = any(rule.kind == "regression_count" for rule in old.policy.rules)
+            easier = counts_breaks or old.replicates > 1
+        else:
+            easier = old.auto or new.replicates < old.replicates
+        yield Change("setting", "replicates", "edited", easier, f"{before} → {after}")
+    for key in ("calls", "tokens"):
+        was, now = getattr(old.budget, key), getattr(new.budget, key)
+        if was != now:
+            lowered = now is not None and (was is None or now < was)
+            detail = f"{was or 'unset'} → {now or 'unset'}"
+            yield Change("setting", f"budget.{key}", "edited", lowered and rewards_doubt, detail)
+    if new.paths != old.paths:
+        excludes = any(glob.startswith("!") for glob in new.paths)
+        covers_old = bool(old.paths) and set(new.paths) >= set(old.paths) and not excludes
+        detail = ", ".join(new.paths) or "every file"
+        yield Change("setting", "paths", "edited", bool(new.paths) and not covers_old, detail)
 
 
 def _system(old: SuiteDefinition, new: SuiteDefinition) -> Iterator[Change]:
@@ -108,45 +144,41 @@ def _rules(old: SuiteDefinition, new: SuiteDefinition) -> Iterator[Change]:
     yield from (Change("rule", rule_id, "added") for rule_id in remaining)
 
 
-def _passes_when_unsure(rule: Rule) -> bool:
-    """Then a wider interval or a stricter validation only makes a FAIL harder to reach."""
-    return "INSUFFICIENT_EVIDENCE" not in rule.block_on
-
-
 def _as_strict(new: Rule, old: Rule) -> bool:
-    def at_most(smaller: float | None, larger: float | None) -> bool:
-        return smaller == larger or (
-            smaller is not None and larger is not None and smaller < larger
-        )
+    """Whether whatever passes `new` would have passed `old`."""
 
-    if old.judge_bias is None:
-        old = replace(old, judge_bias=new.judge_bias)
-    same_caution = all(getattr(new, k) == getattr(old, k) for k in ("inference", *_JUDGING))
+    def at_most(smaller: float | None, larger: float | None) -> bool:
+        if smaller is None or larger is None:
+            return smaller == larger
+        return smaller <= larger
+
+    before, after = _rule_settings(old, unrecorded_as=new), _rule_settings(new, unrecorded_as=old)
+    same_caution = all(before[key] == after[key] for key in _CAUTION)
     return (
-        (same_caution or not _passes_when_unsure(new))
-        and (new.metric, new.kind, new.scope) == (old.metric, old.kind, old.scope)
+        (same_caution or not new.passes_when_unsure)
+        and all(before[key] == after[key] for key in ("metric", "kind", "scope", "for_each"))
         and new.lower_is_better == old.lower_is_better
-        and all(at_most(getattr(new, key), getattr(old, key)) for key in _HIGHER_IS_LOOSER)
-        and at_most(old.min, new.min)
+        and all(at_most(after[key], before[key]) for key in _HIGHER_IS_LOOSER)
+        and all(at_most(before[key], after[key]) for key in _HIGHER_IS_STRICTER)
+        and all(after[key] in (before[key], strict) for key, strict in _STRICTER_CHOICE.items())
         and set(new.block_on) >= set(old.block_on)
-        and new.requires_manual_review >= old.requires_manual_review
-        and new.inference.confidence >= old.inference.confidence
-        and new.min_judge_agreement >= old.min_judge_agreement
-        and new.judge_bias in (old.judge_bias, "interval")
     )
 
 
-def _differences(before: Rule, after: Rule) -> str:
-    def settings(rule: Rule) -> dict[str, object]:
-        keys = (*_IDENTITY, "min", *_HIGHER_IS_LOOSER, "requires_manual_review", *_JUDGING)
-        return {key: getattr(rule, key) for key in keys} | {
-            "scope": rule.scope and "=".join(rule.scope),
-            "block_on": f"[{', '.join(sorted(rule.block_on))}]",
-            "confidence_level": rule.inference.confidence,
-            "difference_method": rule.inference.difference_method,
-        }
+def _rule_settings(rule: Rule, unrecorded_as: Rule) -> dict[str, Any]:
+    """Name a rule's settings as a policy file does."""
+    settings = asdict(rule) | {
+        "scope": rule.scope and "=".join(rule.scope),
+        "block_on": f"[{', '.join(sorted(rule.block_on))}]",
+        "judge_bias": rule.judge_bias or unrecorded_as.judge_bias,
+        "confidence_level": rule.inference.confidence,
+        "difference_method": rule.inference.difference_method,
+        "about": rule.inference.about or ("unset" if rule.for_each else "traffic"),
+    }
+    return {key: value for key, value in settings.items() if key not in _NOT_COMPARED}
 
-    before = replace(before, judge_bias=before.judge_bias or after.judge_bias)
-    old, new = settings(before), settings(after)
+
+def _differences(before: Rule, after: Rule) -> str:
+    old, new = _rule_settings(before, after), _rule_settings(after, before)
     changed = [f"{key}: {old[key]} → {new[key]}" for key in old if old[key] != new[key]]
     return "; ".join(changed).replace("None", "unset")

@@ -2,6 +2,8 @@
 
 from typing import Literal, get_args
 
+from msgspec.structs import replace
+
 from oloproof.model.validation import MIN_AGREEMENT
 from oloproof.model.values import Record
 
@@ -21,8 +23,13 @@ class Inference(Record, frozen=True):
 
     confidence: float = 0.95
     difference_method: DifferenceMethod = "exact_paired_difference@1"
-    about: About = "traffic"
-    """What the interval speaks of: inputs like the cases, or only the listed cases."""
+    about: About | None = None
+    """What the interval speaks of: inputs like the cases, or only the listed cases.
+
+    None leaves it to the gate, whose decisions always say which it took.
+    """
+    relative: bool = False
+    """A change is measured as a share of the baseline's value."""
 
 
 class Rule(Record, frozen=True):
@@ -55,6 +62,15 @@ class Rule(Record, frozen=True):
     """File and line, for messages."""
 
     @property
+    def either_margin(self) -> float | None:
+        return self.margin or self.relative_margin
+
+    @property
+    def passes_when_unsure(self) -> bool:
+        """Then a wider interval or a stricter validation only makes a block harder to reach."""
+        return bool(self.for_each) or "INSUFFICIENT_EVIDENCE" not in self.block_on
+
+    @property
     def lower_is_better(self) -> bool:
         return self.direction == "max" or self.max is not None
 
@@ -64,11 +80,16 @@ class Policy(Record, frozen=True):
     early_stopping: bool = False
     files: tuple[str, ...] = ()
     """Relative to the suite's folder."""
+    named: bool = False
+    """Its sources were named, instead of being the default files."""
 
     def inference_for(self, metric: str) -> Inference:
-        """A metric is shown the way its first rule decides it."""
-        rules = [rule for rule in self.rules if rule.metric == metric] or self.rules
-        return rules[0].inference if rules else Inference()
+        """Say how a metric is shown: as the first rule on its whole interval decides it."""
+        counts = ("observed_count", "regression_count")
+        ranked = sorted(self.rules, key=lambda rule: rule.kind in counts or bool(rule.for_each))
+        if own := [rule for rule in ranked if rule.metric == metric]:
+            return own[0].inference
+        return replace(ranked[0].inference, relative=False) if ranked else Inference()
 
     def agreement_for(self, metric: str) -> float:
         """The most that any rule asks of the metric's judge."""
@@ -95,3 +116,8 @@ class GateOptions(Record, frozen=True):
     """The ids of the rules that the base branch lets a person override. Default: the baseline's."""
     attempt: int = 1
     """Which try at this commit it is. Each is allowed half the error of the one before."""
+
+
+def slice_name(key: str) -> str:
+    """Write a slice's key as a suite does. Keys under `metadata` are stored without that word."""
+    return key if key.startswith(("expected.", "input.")) else f"metadata.{key}"

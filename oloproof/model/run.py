@@ -15,6 +15,9 @@ EGRESS_CATEGORIES: tuple[Egress, ...] = get_args(Egress)
 RunStatus = Literal["running", "complete", "stopped_early", "interrupted"]
 
 LATENCY = "latency_ms"
+MAX_REPLICATES = 100
+DEFAULT_CALLS, DEFAULT_CALLS_A_CASE = 5000, 5
+"""Under `auto`, a run with no budget of its own may make the larger of these many calls."""
 
 
 class Metric(Record, frozen=True):
@@ -43,6 +46,25 @@ class Metric(Record, frozen=True):
     def graded(self) -> bool:
         """Whether the values come from verdicts rather than from measures."""
         return self.source != LATENCY and not self.source.startswith(("output.", "reply."))
+
+    @property
+    def can_have_mark(self) -> bool:
+        """Whether it has per-case values that can be compared from one job to another."""
+        return self.kind in ("rate", "score", "quantile") and self.source != LATENCY
+
+
+class Imported(Record, frozen=True):
+    """What is known about results that another tool wrote."""
+
+    tool: str
+    stamps: tuple[str, ...] = ()
+    """Digests of the files that carry a time, which a later run cannot repeat."""
+    model_graded: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    cached: int = 0
+    unchecked: int = 0
+    folded: int = 0
 
 
 class SystemInfo(Record, frozen=True):
@@ -94,6 +116,19 @@ class SuiteDefinition(Record, frozen=True):
     system_settings: dict[str, Any] | None = None
     """The `system` block as it was written, by dotted key. None if it was not recorded."""
 
+    @property
+    def stops_early(self) -> bool:
+        """Whether a run may end before its last case. Some claims need every case."""
+        rules = self.policy.rules
+        needs_all = self.auto or any(r.for_each or r.inference.about == "these_cases" for r in rules)
+        return self.policy.early_stopping and not needs_all
+
+    @property
+    def most_calls(self) -> int | None:
+        if self.auto and self.budget.calls is None:
+            return max(DEFAULT_CALLS, DEFAULT_CALLS_A_CASE * len(self.cases))
+        return self.budget.calls
+
     def source_like(self, other: Metric) -> str | None:
         """What this suite calls another's criterion or measure, if it takes the same one."""
         if not other.graded:
@@ -139,6 +174,7 @@ class Run(SuiteDefinition, frozen=True, kw_only=True):
     """The run wanted more calls or tokens than its budget allowed."""
     commit: str = ""
     history: History | None = None
+    imported: Imported | None = None
 
     @property
     def lost_shards(self) -> list[int]:

@@ -1,11 +1,12 @@
 """The keys of `oloproof.yaml`."""
 
 import codecs
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
-from oloproof.model.run import Egress
+from oloproof.model.run import MAX_REPLICATES, Egress
 from oloproof.model.values import is_number
 from oloproof.settings import Lower, Name, OneOrMany, SettingError, Settings
 from oloproof.systems.settings import SystemSettings
@@ -17,6 +18,44 @@ FormatVersion = Annotated[
 
 def slice_key(name: str) -> str:
     return name.removeprefix("metadata.")
+
+
+def check_slice_name(name: str) -> str:
+    if not name.startswith(("metadata.", "expected.", "input.")):
+        raise ValueError(
+            f"a slice starts with `metadata.`, `expected.` or `input.`. Did you mean `metadata.{name}`?"
+        )
+    return name
+
+
+def count_or_auto(most: int) -> Any:
+    """The type of a setting that is a whole number from 1 to `most`, or the word `auto`."""
+
+    def read(given: Any) -> int | str:
+        text = str(given).strip().lower()
+        if text == "auto":
+            return text
+        if not (re.fullmatch(r"[0-9]{1,9}(\.0)?", text) and 1 <= float(text) <= most):
+            raise ValueError(f"write a whole number from 1 to {most:,}, or `auto`.")
+        return int(float(text))
+
+    written = Annotated[int, Field(ge=1, le=most)] | Literal["auto"]
+    return PlainValidator(read, json_schema_input_type=written)
+
+
+Replicates = Annotated[int | Literal["auto"], count_or_auto(MAX_REPLICATES)]
+
+
+class BudgetSettings(Settings):
+    calls: int | None = Field(None, ge=1, description="The most calls to the system in one run.")
+    tokens: int | None = Field(None, ge=1, description="The most judge and embedding tokens.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _says_of_what(cls, given: Any) -> Any:
+        if is_number(given):
+            raise SettingError(f"say of what: write {{calls: {given}}}, or {{tokens: {given}}}.")
+        return given
 
 
 class Concurrency(Settings):
@@ -62,9 +101,13 @@ class Config(Settings):
     metrics: Annotated[list[DerivedMetric], OneOrMany] = []
     concurrency: Concurrency = Field(default_factory=Concurrency)
     reuse: bool = Field(False, description="Use stored outputs instead of calling again.")
-    replicates: int = Field(1, ge=1, le=100, description="Calls per case.")
+    replicates: Replicates = Field(1, description="Calls for each case, or `auto`.")
+    budget: BudgetSettings = Field(default_factory=BudgetSettings)
+    paths: Annotated[list[Name], OneOrMany] = Field(
+        [], description="Globs of the files that can affect the system."
+    )
     slices: Annotated[list[str], OneOrMany] = Field(
-        [], description="metadata.KEY to break down by."
+        [], description="metadata.KEY, expected.KEY or input.KEY to break down by."
     )
     egress: list[Annotated[Egress, Lower]] | None = Field(
         None, description="The content that may leave the machine."
@@ -72,11 +115,8 @@ class Config(Settings):
 
     @field_validator("slices")
     @classmethod
-    def _of_metadata(cls, names: list[str]) -> list[str]:
-        for name in names:
-            if not name.startswith("metadata."):
-                raise ValueError(f"a slice is a metadata key. Did you mean `metadata.{name}`?")
-        return names
+    def _name_a_part_of_the_case(cls, names: list[str]) -> list[str]:
+        return [check_slice_name(name) for name in names]
 
     @field_validator("dataset_encoding")
     @classmethod

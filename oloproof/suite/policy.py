@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from unicodedata import normalize
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from oloproof.files import ProjectFiles
 from oloproof.gate.rule_kinds import RULE_KINDS
 from oloproof.model.errors import ConfigError, suggest
 from oloproof.model.policy import (
     UNPASSED_STATES,
+    About,
     DifferenceMethod,
     Inference,
     JudgeBias,
@@ -32,7 +33,7 @@ from oloproof.settings import (
     YamlDocument,
     validate,
 )
-from oloproof.suite.config import FormatVersion, slice_key
+from oloproof.suite.config import FormatVersion, check_slice_name, slice_key
 
 DEFAULT_POLICIES = ("release.yaml", "release.yml", "compare.yaml", "compare.yml")
 MIN_CONFIDENCE = 0.8
@@ -52,6 +53,9 @@ class RuleSettings(Settings):
     min: float | None = None
     max: float | None = None
     margin: float | None = Field(None, gt=0)
+    relative_margin: float | None = Field(
+        None, gt=0, description="A margin as a share of the baseline's value, such as 0.1."
+    )
     direction: Annotated[Literal["min", "max"] | None, Lower] = Field(
         None, description="`max` means that lower is better."
     )
@@ -61,6 +65,28 @@ class RuleSettings(Settings):
     max_missing_fraction: float = Field(0.05, ge=0)
     requires_manual_review: bool = False
     block_on: States | None = None
+    about: Annotated[About | None, Lower] = Field(
+        None, description="`traffic`: inputs like the cases. `these_cases`: only the listed ones."
+    )
+    against: Annotated[Literal["baseline", "best"], Lower] = Field(
+        "baseline", description="`best` compares with the best level that the base has reached."
+    )
+    for_each: Annotated[str, AfterValidator(check_slice_name)] | None = Field(
+        None, description="Decide the rule on every slice of this key."
+    )
+    overridable: bool | None = Field(None, description="A person may override this rule's block.")
+
+    @field_validator("margin", mode="before")
+    @classmethod
+    def _not_a_percentage(cls, given: Any) -> Any:
+        if isinstance(given, str) and (share := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*%\s*", given)):
+            value = f"{float(share[1]) / 100:g}"
+            raise ValueError(
+                f"a margin is in the metric's own units. For {share[1]}% of the baseline's cost, "
+                f"tokens or latency, write `relative_margin: {value}`. For {share[1]} points of a "
+                f"pass rate, write `margin: {value}`."
+            )
+        return given
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
@@ -78,6 +104,13 @@ class RuleSettings(Settings):
             raise SettingError(f"{self.kind} needs `{kind.needs[0]}`. Add it.")
         if self.scope is not None and not _SCOPE.fullmatch(self.scope):
             raise SettingError("write it as slice/NAME=VALUE, such as slice/language=ja.", "scope")
+        if self.against == "best" and self.kind not in ("non_inferiority", "superiority"):
+            raise SettingError("this needs `kind: non_inferiority` or `superiority`.", "against")
+        if self.for_each and (self.scope or self.against == "best"):
+            raise SettingError("this goes with neither `scope` nor `against: best`.", "for_each")
+        if (self.relative_margin or 0) >= (5 if self.direction == "max" else 1):
+            likely = (self.relative_margin or 0) / 100
+            raise SettingError(f"a share of the baseline. Did you mean {likely:g}?", "relative_margin")
         if self.max_missing_fraction > 1:
             likely = self.max_missing_fraction / 100
             raise SettingError(f"a fraction. Did you mean {likely:g}?", "max_missing_fraction")
@@ -97,6 +130,10 @@ class PolicySettings(Settings):
     judge_bias: Annotated[JudgeBias, Lower] = Field(
         "interval", description="How much of a judge's bias a threshold allows for."
     )
+    require_validated_evaluators: bool = Field(
+        True, description="False lets a judge decide before it is validated."
+    )
+    overridable: bool = Field(False, description="A person may override these rules' blocks.")
     rules: Annotated[list[RuleSettings], OneOrMany] = Field(min_length=1)
 
     @model_validator(mode="before")
@@ -158,17 +195,20 @@ def load_policy(files: ProjectFiles, sources: Sequence[PolicySource] = ()) -> Po
                     f"{rules[given.id].place}. Give each rule its own id."
                 )
             rules[given.id] = _resolve(given, settings, place)
-    return Policy(tuple(rules.values()), early_stopping, tuple(names))
+    return Policy(tuple(rules.values()), early_stopping, tuple(names), named=bool(sources))
 
 
 def _resolve(rule: RuleSettings, policy: PolicySettings, place: str) -> Rule:
     scope = _SCOPE.fullmatch(rule.scope or "")
     return Rule(
-        **rule.model_dump(exclude={"scope", "block_on"}),
+        **rule.model_dump(exclude={"scope", "block_on", "about", "for_each", "overridable"}),
+        for_each=rule.for_each and slice_key(rule.for_each),
+        overridable=policy.overridable if rule.overridable is None else rule.overridable,
+        require_validated_evaluators=policy.require_validated_evaluators,
         scope=(slice_key(scope[1].strip()), normalize("NFC", scope[2].strip())) if scope else None,
         block_on=tuple(policy.block_on if rule.block_on is None else rule.block_on),
         warn_on=tuple(policy.warn_on),
-        inference=Inference(policy.confidence_level, policy.difference_method),
+        inference=Inference(policy.confidence_level, policy.difference_method, rule.about, bool(rule.relative_margin)),
         min_judge_agreement=policy.min_judge_agreement,
         judge_bias=policy.judge_bias,
         place=place,

@@ -15,8 +15,8 @@ from oloproof.files import ProjectFiles
 from oloproof.gate.rule_kinds import check_rules
 from oloproof.model.case import Case, CaseRecord
 from oloproof.model.errors import ConfigError, suggest
-from oloproof.model.policy import Policy
-from oloproof.model.run import LATENCY, Metric, SuiteDefinition
+from oloproof.model.policy import Policy, slice_name
+from oloproof.model.run import LATENCY, Budget, Metric, SuiteDefinition
 from oloproof.model.values import ABSENT, digest, paths_in, texts_in
 from oloproof.secrets import register_environment, scrub, scrub_message, sounds_secret
 from oloproof.settings import SettingError, YamlDocument, located, validate
@@ -52,15 +52,17 @@ def derived_metric(settings: DerivedMetric, graded: Sequence[Metric]) -> Metric:
     return metric
 
 
-def check_slice(key: str, cases: Sequence[Case]) -> None:
-    values = {case.slice_value(key) for case in cases} - {None}
+def check_slice(name: str, cases: Sequence[Case]) -> None:
+    """Check that a key such as `metadata.language` splits the cases into a few slices."""
+    values = {case.slice_value(slice_key(name)) for case in cases} - {None}
     if not values:
-        known = dict.fromkeys(path for case in cases[:1000] for path in paths_in(case.metadata))
-        raise SettingError(f"no case has `metadata.{key}`. {suggest(key, known, 'metadata keys')}")
+        part, _, key = name.partition(".")
+        known = dict.fromkeys(path for case in cases[:1000] for path in paths_in(getattr(case, part)))
+        raise SettingError(f"no case has `{name}`. {suggest(key, known, f'{part} keys')}")
     if len(values) > MAX_SLICE_VALUES:
         raise SettingError(
-            f"`metadata.{key}` has {len(values):,} values, and a slice may have "
-            f"{MAX_SLICE_VALUES}. Slice by a coarser key."
+            f"`{name}` has {len(values):,} values, and a slice may have {MAX_SLICE_VALUES}. "
+            "Slice by a coarser key."
         )
 
 
@@ -151,6 +153,12 @@ def read_config(config: Path) -> tuple[ProjectFiles, YamlDocument]:
     return files, YamlDocument.read(files, config.name)
 
 
+def names_results(config: Path) -> bool:
+    """Whether the config reads another tool's results, instead of calling a system."""
+    data = read_config(config)[1].data if config.is_file() else None
+    return isinstance(data, dict) and "results" in data
+
+
 def load_suite(config: Path, policies: Sequence[PolicySource] = ()) -> Suite:
     """Paths are as the user typed them: relative to the working directory."""
     files, document = read_config(config)
@@ -165,18 +173,30 @@ def build_suite(
 ) -> Suite:
     """`cases` stand in for the config's dataset."""
     register_environment()
+    if isinstance(document.data, dict) and "results" in document.data:
+        raise document.error(("results",), "this suite reads results, so it has no system to call.")
     config = validate(Config, document)
     evaluators = tuple(_evaluator(document, index) for index in range(len(config.evaluators)))
     metrics = _metrics(document, config, evaluators, files)
     cases = cases or load_dataset(files, config.dataset, config.dataset_encoding)
     _check_against_cases(document, config, evaluators, cases, files)
     slice_keys = [slice_key(name) for name in config.slices]
+    for rule in policy.rules:
+        if rule.for_each:
+            try:
+                check_slice(slice_name(rule.for_each), cases)
+            except SettingError as error:
+                raise ConfigError(f"{rule.place}: rule `{rule.id}`: {error}") from None
+            slice_keys.append(rule.for_each)
     scopes = [rule.scope for rule in policy.rules if rule.scope]
     outline = SuiteDefinition(
         cases=case_records(cases, evaluators, slice_keys, scopes, files),
         metrics=features.hook("with_validations")(metrics, files),
         policy=policy,
-        replicates=config.replicates,
+        replicates=1 if config.replicates == "auto" else config.replicates,
+        auto=config.replicates == "auto",
+        budget=Budget(config.budget.calls, config.budget.tokens),
+        paths=tuple(config.paths),
         egress=None if config.egress is None else tuple(config.egress),
         system_settings=_system_settings(config.system),
     )
@@ -255,7 +275,7 @@ def _check_against_cases(
             evaluator.check_cases(cases, files)
     for index, name in enumerate(config.slices):
         with located(document, ("slices", index)):
-            check_slice(slice_key(name), cases)
+            check_slice(name, cases)
     if http := config.system.http:
         for key in ("url", "query", "headers", "body"):
             if problem := unfillable(getattr(http, key), cases):

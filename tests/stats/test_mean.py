@@ -1,3 +1,4 @@
+from scipy.stats import binomtest, norm
 import math
 
 import numpy as np
@@ -71,9 +72,52 @@ def test_a_short_prefix_of_a_long_plan_loses_little():
     changes = [-1] * 12 + [0] * 48
     prefix = stats.mean_interval(changes, -1, 1, planned=2000)
     assert prefix.upper < 0
-    assert width(prefix) < 1.05 * width(stats.mean_interval(changes, -1, 1))
+    assert width(prefix) < 1.05 * width(stats.mean_interval(changes, -1, 1, planned=60))
 
 
-def test_a_finished_plan_gives_the_same_interval_as_no_plan():
-    scores = np.linspace(0, 1, 70)
-    assert stats.mean_interval(scores, 0, 1, planned=70) == stats.mean_interval(scores, 0, 1)
+@pytest.mark.parametrize(
+    ("n", "deviation", "reach"),
+    [(50, 0.1, 0.075), (100, 0.3, 0.071), (500, 0.3, 0.0285), (2000, 0.3, 0.0134)],
+)
+def test_a_fixed_size_gives_the_reference_widths(n, deviation, reach):
+    changes = np.clip(norm.ppf((np.arange(n) + 0.5) / n) * deviation, -1, 1)
+    assert stats.mean_interval(changes, -1, 1) == pytest.approx((-reach, reach), rel=0.03)
+
+
+def test_passes_and_failures_give_clopper_and_pearsons_interval():
+    expected = binomtest(15, 20).proportion_ci()
+    assert stats.mean_interval([1] * 15 + [0] * 5, 0, 1) == pytest.approx(tuple(expected))
+
+
+def chance_at_or_below(values, mean):
+    """Exactly, by racing the exponential weights above `mean` against those below it."""
+    offsets = np.append(values, 0) - mean
+    below = -offsets[offsets < 0]
+    chances = [1.0] * (len(below) + 1)
+    for above in offsets[offsets > 0]:
+        row = [0.0]
+        for index, size in enumerate(below, 1):
+            row.append((size * chances[index] + above * row[-1]) / (above + size))
+        chances = row
+    return chances[-1]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_lower_bound_is_the_dirichlet_quantile(seed):
+    random = np.random.default_rng(seed)
+    n, confidence = random.choice([3, 20, 150]), random.choice([0.8, 0.95, 0.9999])
+    shapes = [
+        random.random(n),
+        random.choice([0.5, 0.5001, 1], n, p=[0.6, 0.39, 0.01]),
+        1 - random.random(n) ** 8 / 100,
+    ]
+    values = shapes[seed % 3]
+    lower = stats.mean_interval(values, 0, 1, confidence=confidence).lower
+    assert chance_at_or_below(values, lower) == pytest.approx((1 - confidence) / 2, rel=2e-3)
+
+
+def test_rounds_narrow_the_interval_although_the_cases_differ():
+    cases = np.array([1.0] * 40 + [0.0] * 10)[:, None]
+    few, many = (stats.rounds_interval(*[cases.repeat(n, axis=1)] * 2, 0, 1) for n in (2, 20))
+    assert few.lower < many.lower < 0.8 < many.upper < few.upper
+    assert width(many) < 0.02 < 0.2 < width(stats.rate_interval(40, 50))
