@@ -1,6 +1,5 @@
 """Get one attempt at a case: call the system or reuse its answer, and grade it."""
 
-from oloproof.engine.scheduler import Step
 import asyncio
 import re
 import sqlite3
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from oloproof import features
 from oloproof.egress import scrub_case, scrub_execution
 from oloproof.engine.grading import Grading
+from oloproof.engine.scheduler import Step
 from oloproof.media_formats import without_media
 from oloproof.model.case import Attempt, Case, CaseRecord, Execution, Failure
 from oloproof.model.errors import MediaChangedError, MissingEvidenceError
@@ -18,7 +18,6 @@ from oloproof.model.run import CacheCounts
 from oloproof.model.values import digest
 from oloproof.store import Store
 from oloproof.systems.base import System
-
 
 _SAVE_WITHIN_S = 0.02
 _NO_BUDGET = Failure("BudgetError", "the budget was spent before this call")
@@ -46,11 +45,15 @@ def without_media_bytes(execution: Execution) -> Execution:
     )
 
 
-
-
 class Caller:
     def __init__(
-        self, system: System, grading: Grading, store: Store, in_flight: int, reuse: bool, most_calls: float
+        self,
+        system: System,
+        grading: Grading,
+        store: Store,
+        in_flight: int,
+        reuse: bool,
+        most_calls: float,
     ) -> None:
         self._system, self._grading, self._store, self._reuse = system, grading, store, reuse
         self._slots = asyncio.Semaphore(in_flight)
@@ -69,12 +72,12 @@ class Caller:
 
     @property
     def calls_left(self) -> float:
-        return 0 if self._grading.budget_spent else self._most_calls - self._misses
+        return self._most_calls - self._misses
 
     @property
     def budget_spent(self) -> bool:
         """A call to the system or to a model was refused, because the budget was used up."""
-        return self._refused or self._grading.budget_spent
+        return self._refused
 
     async def take_step(self, case: Case, record: CaseRecord, step: Step) -> CaseRecord:
         """Make a step's calls, and return the case's record with them added."""
@@ -149,7 +152,7 @@ class Caller:
         try:
             await self._files.confirm(reused)
             # Grading sees the answer as it came, or a check for leaks could never fail.
-            verdicts = await self._grading.grade(case, record, received, replicate=replicate)
+            verdicts = await self._grading.grade(case, record, received)
             # Afterwards, so a file that was just read is not read again, and one whose
             # verdicts all came from the cache is still looked at.
             await self._files.confirm(received.media)

@@ -140,7 +140,7 @@ class RoundScheduler(Scheduler):
     def _confirmations(
         self, rules: Sequence[tuple[Rule, Measurer]], only_reliable: bool
     ) -> list[Step]:
-        """Choose further calls for the cases that passed on the baseline and have not passed now."""
+        """Choose further calls for cases that passed on the baseline and have not passed now."""
         calls: dict[int, int] = {}
         for rule, measurer in rules:
             runs, cases = measurer.runs, measurer.included(rule.metric, rule.scope) & self._own

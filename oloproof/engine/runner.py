@@ -28,7 +28,6 @@ from oloproof.suite.suite import Suite
 from oloproof.systems.base import System, SystemContext, open_system
 from oloproof.usercode.process import open_function
 
-
 _PROCESS = uuid.uuid4().hex
 
 
@@ -92,7 +91,9 @@ class _Runner:
             return []
         first, counts = self._records[steps[0].position], self._caller.counts
         number = len(first.attempts) + (not steps[0].confirming)
-        self._options.observer.round_started(number, counts.execution_hits + counts.execution_misses)
+        self._options.observer.round_started(
+            number, counts.execution_hits + counts.execution_misses
+        )
         return steps
 
     async def _take_step(self, step: Step) -> None:
@@ -210,7 +211,9 @@ async def _run(suite: Suite, options: RunOptions) -> Run:
             regraded = await regrade(suite, baseline, jobs, grading, _workers(suite))
             plan = replace(plan, alignment=Alignment(baseline.id, regraded))
             grading.hits = grading.misses = 0
-        most_calls = math.ceil(plan.most_calls / (plan.shard_count or 1)) if plan.most_calls else math.inf
+        most_calls = (
+            math.ceil(plan.most_calls / (plan.shard_count or 1)) if plan.most_calls else math.inf
+        )
         in_flight = suite.config.concurrency.system
         caller = Caller(system, grading, store, in_flight, options.reuse, most_calls)
         if plan.auto or any(metric.source == LATENCY for metric in plan.metrics):

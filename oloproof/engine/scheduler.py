@@ -1,9 +1,9 @@
 """Choose which calls come next, and say why a run stopped."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
 import random
+from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -69,7 +69,9 @@ class EarlyStop(Scheduler):
             self._done += 1
             if self._done < self._next_look or self._done not in self._unit_ends:
                 continue
-            self._next_look = max(self._done + len(self.positions) // 500, int(self._done * _GROWTH))
+            self._next_look = max(
+                self._done + len(self.positions) // 500, int(self._done * _GROWTH)
+            )
             prefix = list(self.plan.cases)
             for position in self.positions[: self._done]:
                 prefix[position] = records[position]

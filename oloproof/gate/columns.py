@@ -162,7 +162,9 @@ class PairedRuns:
             if answers:
                 before[index] = 0
         paired = included & (np.array([bool(old) for old in self.counterparts]) | self.outdated)
-        zeros = Side(before, np.array([len(old.attempts) if old else 1 for old in self.counterparts]))
+        zeros = Side(
+            before, np.array([len(old.attempts) if old else 1 for old in self.counterparts])
+        )
         return Column(_side(rows, self.run), zeros, paired, paired)
 
     def _baseline_row(

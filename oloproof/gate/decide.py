@@ -1,19 +1,26 @@
 """The gate: a pure function from runs and a policy to a `Result`."""
 
-from oloproof.gate.rules import measure_for, missing_share, overlaps
-from oloproof.gate.slices import decide_each_slice, measure_slices
-from oloproof.gate.history import best_baseline
 from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
 from oloproof import features
 from oloproof.gate.columns import PairedRuns
+from oloproof.gate.history import best_baseline
 from oloproof.gate.metrics import Measurer
 from oloproof.gate.moves import list_moves, missing_by_cause, worsened
 from oloproof.gate.rule_kinds import check_rules, compares
-from oloproof.gate.rules import UNSETTLED, decide_rule, leans_to_fail, weigh_evidence
+from oloproof.gate.rules import (
+    UNSETTLED,
+    decide_rule,
+    leans_to_fail,
+    measure_for,
+    missing_share,
+    overlaps,
+    weigh_evidence,
+)
 from oloproof.gate.sample_size import with_outlook
+from oloproof.gate.slices import decide_each_slice, measure_slices
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.model.errors import ExitCode
 from oloproof.model.policy import GateOptions, Override, Policy, Rule
@@ -24,7 +31,9 @@ from oloproof.model.run import Change, Run
 class Gatekeeper:
     """A policy's rules as they apply to one run, each with what it is measured against."""
 
-    def __init__(self, run: Run, policy: Policy, baseline: Run | None, options: GateOptions) -> None:
+    def __init__(
+        self, run: Run, policy: Policy, baseline: Run | None, options: GateOptions
+    ) -> None:
         self.rules = [_as_applied(rule, run, options) for rule in policy.rules]
         self.measurer = Measurer(PairedRuns(run, baseline))
         self._against_best: dict[str, Measurer] = {}

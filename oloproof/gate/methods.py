@@ -1,6 +1,5 @@
 """Choose the interval method that fits a set of cases, and bind their values to it."""
 
-from oloproof.stats.common import last_negative
 import dataclasses
 import math
 from bisect import bisect_left
@@ -18,6 +17,7 @@ from oloproof.model.case import CaseRecord
 from oloproof.model.policy import Inference
 from oloproof.model.run import Metric
 from oloproof.stats import Interval
+from oloproof.stats.common import last_negative
 from oloproof.stats.quantile import confidence_for_each_side, difference_of
 
 _MAX_DOUBLINGS = 10.0
@@ -155,11 +155,17 @@ def _relative_change(selection: Selection, before: Floats, after: Floats) -> Met
         ratio, low, high = 2**log_ratio, metric.low, metric.high
         worst = _filled(after, low) - ratio * _filled(old, high)
         best = _filled(after, high) - ratio * _filled(old, low)
-        return _bounded_mean(selection, worst, best, (low - ratio * high, high - ratio * low))(scale)
+        return _bounded_mean(selection, worst, best, (low - ratio * high, high - ratio * low))(
+            scale
+        )
 
     def interval(scale: float) -> Interval:
-        lower = last_negative(lambda x: -excess_over(x, scale).lower, -_MAX_DOUBLINGS, observed, 2e-4)
-        upper = -last_negative(lambda x: excess_over(-x, scale).upper, -_MAX_DOUBLINGS, -observed, 2e-4)
+        lower = last_negative(
+            lambda x: -excess_over(x, scale).lower, -_MAX_DOUBLINGS, observed, 2e-4
+        )
+        upper = -last_negative(
+            lambda x: excess_over(-x, scale).upper, -_MAX_DOUBLINGS, -observed, 2e-4
+        )
         return Interval(
             2**lower - 1 if lower > -_MAX_DOUBLINGS else -1.0,
             2**upper - 1 if upper < _MAX_DOUBLINGS else math.inf,

@@ -1,17 +1,16 @@
 """Measure a metric over a set of cases: its level, and its change from the baseline."""
 
-from oloproof.gate.rule_kinds import METRICS_WITH_ROUNDS
-from msgspec.structs import replace
-from oloproof.gate.columns import Side
 from collections.abc import Callable
 from functools import cache
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from oloproof.gate import methods
-from oloproof.gate.columns import Floats, Mask, PairedRuns, case_means
+from oloproof.gate.columns import Floats, Mask, PairedRuns, Side, case_means
 from oloproof.gate.methods import Method, Observations, Selection
+from oloproof.gate.rule_kinds import METRICS_WITH_ROUNDS
 from oloproof.model.case import CaseRecord
 from oloproof.model.policy import Inference, Policy, Rule, Scope
 from oloproof.model.result import Difference, Estimate, Measures

@@ -2,21 +2,19 @@
 
 import math
 from bisect import bisect_left
-from functools import cache
-from oloproof.gate.columns import Integers, values_of
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from oloproof.gate.columns import Mask, PairedRuns, Side, case_means
+from oloproof.gate.columns import Integers, Mask, PairedRuns, case_means, values_of
 from oloproof.gate.metrics import METRIC_KINDS, outside_range
 from oloproof.model.case import CaseRecord
 from oloproof.model.policy import Policy
 from oloproof.model.result import CaseMove, Passes
 from oloproof.model.run import Metric
-
 
 FALSE_BREAK_CHANCE = 0.0125
 """Under `auto`, the most chance that any unchanged case of a criterion is confirmed as broken."""
@@ -98,7 +96,9 @@ def failures_to_confirm(passes: int, calls: int, cases: int) -> int:
     when its pass rate is its overall share of passes. Keeping that highest chance small, summed
     over the cases and the possible records, gives a guarantee that holds however flaky it is.
     """
-    share = _SHARE_FOR_RELIABLE if passes == calls else (1 - _SHARE_FOR_RELIABLE) / ((calls - 1) // 2)
+    share = (
+        _SHARE_FOR_RELIABLE if passes == calls else (1 - _SHARE_FOR_RELIABLE) / ((calls - 1) // 2)
+    )
     allowed = math.log(FALSE_BREAK_CHANCE * share / cases) - math.log(math.comb(calls, passes))
 
     def is_enough(failures: int) -> bool:

@@ -81,7 +81,11 @@ def _wants_calls(decision: Decision) -> bool:
     if decision.state != UNSETTLED or decision.reason in _BEYOND_CALLS:
         return False
     lacks_cases = decision.bounds is None or decision.bounds.missing
-    return bool(lacks_cases) or decision.rule.inference.about == "these_cases" or not overlaps(decision)
+    return (
+        bool(lacks_cases)
+        or decision.rule.inference.about == "these_cases"
+        or not overlaps(decision)
+    )
 
 
 def leans_to_fail(decision: Decision) -> bool:

@@ -54,7 +54,9 @@ def with_outlook(decision: Decision, measurer: Measurer) -> Decision:
     if measurer.runs.metrics[rule.metric].kind in METRICS_WITH_ROUNDS and not run.sequential:
         listed = replace(rule, inference=replace(rule.inference, about="these_cases"))
         measured, _ = measure_for(listed, measurer)
-        rounds, ending = _size_that_settles(listed, measured.at_scale, measured.rounds, MAX_REPLICATES)
+        rounds, ending = _size_that_settles(
+            listed, measured.at_scale, measured.rounds, MAX_REPLICATES
+        )
         if rounds and state in (ending, UNSETTLED):
             calls = rounds * len(run.cases)
             outlook = replace(outlook, state=ending, replicates=rounds, calls_with_replicates=calls)

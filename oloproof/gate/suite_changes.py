@@ -1,10 +1,9 @@
 """List how one suite differs from another, and which differences weaken the measure."""
 
-from typing import Any
-from msgspec.structs import asdict
 from collections.abc import Iterator
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict
 
 from oloproof import features
 from oloproof.model.policy import Rule

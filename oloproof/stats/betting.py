@@ -121,6 +121,8 @@ def _rounds_bound(values: Floats, paired: bool, scale: float, error: float) -> f
 
     def wealth_against(mean: float) -> float:
         growth = np.array([strategy.growth(mean) for strategy in strategies])
+        # The first round has no centres, so a strategy that relies on them sits it out.
+        growth[2 if paired else 1 :, :, 0] = 0
         by_round = np.cumsum(growth, axis=2) * scale + shares[:, :, None]
         wealth = np.logaddexp.reduce(by_round.reshape(-1, rounds))
         return float(wealth.max() if scale == 1 else wealth[-1])

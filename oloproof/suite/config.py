@@ -23,7 +23,8 @@ def slice_key(name: str) -> str:
 def check_slice_name(name: str) -> str:
     if not name.startswith(("metadata.", "expected.", "input.")):
         raise ValueError(
-            f"a slice starts with `metadata.`, `expected.` or `input.`. Did you mean `metadata.{name}`?"
+            "a slice starts with `metadata.`, `expected.` or `input.`. "
+            f"Did you mean `metadata.{name}`?"
         )
     return name
 

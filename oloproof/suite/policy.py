@@ -110,7 +110,9 @@ class RuleSettings(Settings):
             raise SettingError("this goes with neither `scope` nor `against: best`.", "for_each")
         if (self.relative_margin or 0) >= (5 if self.direction == "max" else 1):
             likely = (self.relative_margin or 0) / 100
-            raise SettingError(f"a share of the baseline. Did you mean {likely:g}?", "relative_margin")
+            raise SettingError(
+                f"a share of the baseline. Did you mean {likely:g}?", "relative_margin"
+            )
         if self.max_missing_fraction > 1:
             likely = self.max_missing_fraction / 100
             raise SettingError(f"a fraction. Did you mean {likely:g}?", "max_missing_fraction")
@@ -208,7 +210,12 @@ def _resolve(rule: RuleSettings, policy: PolicySettings, place: str) -> Rule:
         scope=(slice_key(scope[1].strip()), normalize("NFC", scope[2].strip())) if scope else None,
         block_on=tuple(policy.block_on if rule.block_on is None else rule.block_on),
         warn_on=tuple(policy.warn_on),
-        inference=Inference(policy.confidence_level, policy.difference_method, rule.about, bool(rule.relative_margin)),
+        inference=Inference(
+            policy.confidence_level,
+            policy.difference_method,
+            rule.about,
+            bool(rule.relative_margin),
+        ),
         min_judge_agreement=policy.min_judge_agreement,
         judge_bias=policy.judge_bias,
         place=place,

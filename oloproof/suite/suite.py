@@ -57,7 +57,9 @@ def check_slice(name: str, cases: Sequence[Case]) -> None:
     values = {case.slice_value(slice_key(name)) for case in cases} - {None}
     if not values:
         part, _, key = name.partition(".")
-        known = dict.fromkeys(path for case in cases[:1000] for path in paths_in(getattr(case, part)))
+        known = dict.fromkeys(
+            path for case in cases[:1000] for path in paths_in(getattr(case, part))
+        )
         raise SettingError(f"no case has `{name}`. {suggest(key, known, f'{part} keys')}")
     if len(values) > MAX_SLICE_VALUES:
         raise SettingError(

@@ -1,8 +1,8 @@
-from scipy.stats import binomtest, norm
 import math
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest, norm
 
 from oloproof import stats
 
