@@ -142,7 +142,8 @@ def _outdated_cases(
     in_baseline = {record.id: record for record in baseline.cases}
     compared = {rule.metric for rule in run.policy.rules if compares(rule)}
     criteria = {metric.source for metric in run.metrics if metric.id in compared}
-    edited = [m for m in base_suite.metrics if m.id in criteria and not baseline.source_like(m)]
+    versions = {metric.version for metric in baseline.metrics}
+    edited = [m for m in base_suite.metrics if m.id in criteria and m.version not in versions]
     for record in run.cases:
         if (base := on_base.get(record.id)) is None:
             continue
