@@ -36,7 +36,7 @@ test-models: .venv/dev
 	$(PYTEST) -m models
 
 audit: .venv/dev
-	$(BIN)/python -m tests.audit
+	$(BIN)/python -m tests.audit $(ONLY)
 
 bench: .venv/dev
 	.ci/tools ffmpeg builder

@@ -5,9 +5,12 @@ import sys
 from tests.audit.sections import SECTIONS
 
 
-def main():
+def main(only=()):
+    """Run every section, or those whose module or name is in `only`."""
     misses = []
     for section in SECTIONS:
+        if only and not {section.__name__, section.__module__.rpartition(".")[2]} & set(only):
+            continue
         table = section(full=True)
         print(table, end="\n\n", flush=True)
         misses += table.misses
@@ -16,4 +19,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -50,8 +50,21 @@ def losing(rates, points):
     return rates - lost
 
 
-def simulate(random, rates, policy=STARTER, baseline=None, errs=None, slices=None, **fields):
-    """Run under `auto`. `errs(position, passed)` may turn a call into an error."""
+def simulate(
+    random,
+    rates,
+    policy=STARTER,
+    baseline=None,
+    errs=None,
+    slices=None,
+    killed_after=None,
+    reuse=None,
+    **fields,
+):
+    """Run under `auto`. `errs(position, passed)` may turn a call into an error.
+
+    The run ends after `killed_after` calls. With `reuse`, that run's answers are used first.
+    """
     records = [
         CaseRecord(f"c{n}", f"in{n}", "ref", slices={"class": str(slices[n])} if slices else {})
         for n in range(len(rates))
@@ -74,10 +87,15 @@ def simulate(random, rates, policy=STARTER, baseline=None, errs=None, slices=Non
         for position, calls, confirming in steps:
             outcomes = (random.random(calls) < rates[position]).tolist()
             made = tuple(_ATTEMPTS[None if errs and errs(position, x) else x] for x in outcomes)
-            field = "confirmations" if confirming else "attempts"
             record = records[position]
+            if reuse:
+                stored = reuse.cases[position].attempts + reuse.cases[position].confirmations
+                made = (stored[len(record.attempts) + len(record.confirmations) :] + made)[:calls]
+            field = "confirmations" if confirming else "attempts"
             records[position] = replace(record, **{field: getattr(record, field) + made})
             left -= calls
+            if killed_after and plan.most_calls - left >= killed_after:
+                return replace(plan, cases=tuple(records), status="interrupted")
         steps = scheduler.further_steps(records, left)
     rounds = max(len(record.attempts) for record in records)
     return replace(
