@@ -44,10 +44,9 @@ def _chart(history: History, metric: Metric) -> Chart | None:
     levels = [point.levels.get(metric.id) for point in history.points]
     measured = {n: _bounds(level) for n, level in enumerate(levels) if level}
     mark = next((m for m in history.marks if m.metric == metric.id and not m.scope), None)
-    ends = [
-        end for b in measured.values() for end in (b.lower, b.estimate, b.upper, mark and mark.best)
-    ]
-    scale = Scale(metric, [end for end in ends if end is not None], of_changes=False)
+    best = mark.best if mark else None
+    ends = [end for b in measured.values() for end in (b.lower, b.estimate, b.upper)]
+    scale = Scale(metric, [end for end in (*ends, best) if end is not None], of_changes=False)
     figures, readings = Figures(metric, minus="−"), []
     for number, bounds in measured.items():
         if plot := scale.plot(bounds, ()):
@@ -66,7 +65,7 @@ def _chart(history: History, metric: Metric) -> Chart | None:
     caption = f"Best {figures.value(mark.best)} at {mark.commit[:7] or mark.run_id[:14]}"
     if mark.slid:
         caption += ", and has slid since"
-    return Chart(metric.id, readings, line and line.estimate, mark.run_id, caption)
+    return Chart(metric.id, readings, line.estimate if line else None, mark.run_id, caption)
 
 
 def _bounds(level: Level) -> Bounds:

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from tests.support.browser import chromium, serving
+from tests.support.browser import BROWSERS, launched, new_page, serving
 from tests.workbench.team import Team
 
 
@@ -29,18 +29,13 @@ def team(project, serve, cleanup):
     return Team(project, serve, cleanup)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request):
+    with launched(request.param) as started:
         yield started
 
 
 @pytest.fixture
 def page(browser):
-    """`page.logged` holds all that scripts logged or threw."""
-    with browser.new_context() as context:
-        opened = context.new_page()
-        opened.logged = []
-        context.on("console", lambda message: opened.logged.append(message.text))
-        context.on("weberror", lambda error: opened.logged.append(str(error.error)))
+    with new_page(browser) as opened:
         yield opened

@@ -38,6 +38,11 @@ class Team:
     def collect(self):
         return self._cleanup.enter_context(serving(self.project, "collect", env=self.env))
 
+    def announce(self, url):
+        """Tell the workspace of a collector at `url`, whatever is there."""
+        token, told = {"Authorization": f"Bearer {self.token}"}, {"url": url, "projects": ["demo"]}
+        assert self.client().post("/api/v1/collectors", json=told, headers=token).is_success
+
     def client(self, url=None):
         client = httpx.Client(base_url=url or self.url, trust_env=False, timeout=60)
         return self._cleanup.enter_context(client)

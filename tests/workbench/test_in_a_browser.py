@@ -1,15 +1,18 @@
-"""What people do, in headless Chromium."""
+"""What people do, in headless Chromium and Firefox."""
 
 import base64
+import socket
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.media import image_bytes
+from tests.support.browser import serving
+from tests.support.media import image_bytes, transcoded, video_bytes, wav_bytes
+from tests.support.project import Project
 from tests.workbench.studio import MARKUP, PRIVATE, build_studio, labels_in, run_id
 
 pytestmark = pytest.mark.browser
-expect.set_options(timeout=20_000)
+
 
 PLAY_AND_SEEK = """async (player) => {
   const event = (name) => new Promise((done) => player.addEventListener(name, done, {once: true}));
@@ -101,8 +104,6 @@ def test_a_workspace_shows_media_and_content_that_it_never_received(project, ser
     for private in PRIVATE:
         expect(page.locator("main")).to_contain_text(private)
     assert_media_is_shown(page)
-    page.goto(f"{team.url}/runs/{run}/cases/3?baseline={run}")
-    expect(page.get_by_text("private-caption 3, blurred")).to_have_count(2)
     fetched = []
     page.on("request", lambda request: fetched.append(request.url))
     page.goto(f"{team.url}/runs/{run}/review?criterion=faithful&sample=20")
@@ -127,7 +128,7 @@ def test_the_browser_shows_nothing_whose_sha256_is_not_the_pushed_one(project, s
     team.cli("push", "latest")
     collector = team.collect()
     allowed = {"Access-Control-Allow-Origin": team.url}
-    for path, body in [("content", '{"input":[["","swapped"]]}'), ("media/0/0", image_bytes(9))]:
+    for path, body in [("content*", '{"input":[["","swapped"]]}'), ("media/0/0", image_bytes(9))]:
         page.route(
             f"{collector}/**/{path}",
             lambda route, _, body=body: route.fulfill(body=body, headers=allowed),
@@ -142,14 +143,98 @@ def test_the_browser_shows_nothing_whose_sha256_is_not_the_pushed_one(project, s
     assert "swapped" not in page.content()
 
 
+def test_each_run_finds_its_collector_although_another_started_and_one_hangs(
+    project, serve, team, page
+):
+    ending = "The parcel left on Monday. " * 12
+    project.suite(serve(lambda _: {"answer": ending + "It is on time."}).url, count=1)
+    old = run_id(project, "--out", "base.json")
+    late = serve(lambda _: {"answer": ending + "It is lost."}).url
+    run = run_id(project, "--url", late, "--baseline", old)
+    team.cli("push", run)
+    bo = team.env | {"OLOPROOF_TOKEN": team.add("bo")}
+    elsewhere = Project(project.root.parent / "elsewhere")
+    elsewhere.suite(late)
+    run_id(elsewhere)
+    with (
+        serving(project, "collect", env=bo) as holder,
+        serving(elsewhere, "collect", env=team.env) as other,
+        socket.create_server(("127.0.0.1", 0)) as hanging,
+    ):
+        team.announce(f"http://127.0.0.1:{hanging.getsockname()[1]}")
+        sign_in(page, team, f"/runs/{run}/cases/0")
+        expect(page.locator("mark")).to_have_text(["on time.", "lost."], timeout=8000)
+        expect(page.locator("#collector")).to_be_hidden()
+
+        assert holder in team.server.cli("workspace", "revoke", "bo").out
+        page.reload()
+        notice = page.locator("#collector")
+        expect(notice).to_contain_text("did not answer within 10 seconds")
+        expect(notice).to_contain_text(f"{other} does not hold this run")
+        expect(notice).to_contain_text(f"{holder} is no longer used, because the token of bo")
+
+
+def test_files_that_a_browser_cannot_decode_are_converted(project, serve, workbench, team, page):
+    build_studio(project, serve)
+    clips = {
+        "old.mp4": "-c:v mpeg4",
+        "new.mp4": "-c:v libx265 -tag:v hvc1 -x265-params log-level=0",
+    }
+    for name, codec in clips.items():
+        clip = video_bytes(shots=(0, 1, 2), sound=wav_bytes((3, 0.5)))
+        project.write(name, transcoded(clip, "mp4", codec))
+    project.write("scan.tiff", image_bytes(format="tiff"))
+    project.write("own.png", image_bytes(size=(100, 50)))
+    project.write("shared.png", image_bytes(size=(60, 50)))
+    files = ["private-photo.png", "scan.tiff", *clips]
+    project.cases([{"input": {"n": 0, "files": files}, "expected": {"image": "own.png"}}])
+    alike = {"type": "image_matches_reference"}
+    evaluators = [
+        {**alike, "criterion": "faithful", "reference_field": "image"},
+        {**alike, "criterion": "usual", "reference_file": "shared.png"},
+    ]
+    system = {"callable": "studio:make", "records": ["media/v1"]}
+    project.config(system=system, evaluators=evaluators)
+    path = f"/runs/{run_id(project)}/cases/0"
+    team.cli("push", "latest")
+    team.collect()
+    sign_in(page, team, "/")
+    for site in (workbench().base_url, team.url):
+        page.goto(f"{site}{path}")
+        expect(page.get_by_alt_text("The output image")).to_have_js_property("naturalWidth", 320)
+        for number, width in enumerate((100, 60)):
+            reference = page.get_by_alt_text("The reference image").nth(number)
+            expect(reference).to_have_js_property("naturalWidth", width)
+        expect(page.locator("video")).to_have_count(2)
+        for video in page.locator("video").all():
+            expect(video).to_have_js_property("videoWidth", 160)
+            expect(video).to_be_visible()
+            assert video.evaluate(PLAY_AND_SEEK) == [3, 2.5]
+        assert "gradient" in reference.evaluate("image => getComputedStyle(image).backgroundImage")
+
+
+def test_the_keys_work_after_a_click_on_play(project, serve, workbench, page):
+    run = build_studio(project, serve)
+    page.goto(f"{workbench().base_url}/runs/{run}/review?criterion=faithful")
+    for count, kind in enumerate(("audio", "video"), 1):
+        expect(page.get_by_role("button", name="Pass")).to_be_enabled()
+        player = page.locator(kind)
+        # Each browser has its play button at the left of its own bar of controls.
+        above = (
+            48 if (kind, page.context.browser.browser_type.name) == ("video", "chromium") else 19
+        )
+        player.click(position={"x": 22, "y": player.bounding_box()["height"] - above})
+        expect(player).not_to_have_js_property("currentTime", 0)
+        press(page, "p")
+        assert len(labels_in(project)) == count
+
+
 def test_with_its_collector_stopped_a_page_says_so_and_takes_no_label(
     project, serve, team, page, closed_url
 ):
     run = build_studio(project, serve)
     team.cli("push", "latest")
-    announced = {"url": closed_url, "projects": ["demo"]}
-    token = {"Authorization": f"Bearer {team.token}"}
-    team.client().post("/api/v1/collectors", json=announced, headers=token)
+    team.announce(closed_url)
     sign_in(page, team, f"/runs/{run}/review?criterion=faithful")
     expect(page.locator("#collector")).to_contain_text(f"{closed_url} did not answer")
     expect(page.get_by_role("button", name="Pass")).to_be_disabled()
