@@ -102,7 +102,7 @@ def required_variable(name: str, why: str) -> str:
 
 
 MAX_VALUES = 200_000
-"""Counted with aliases expanded, which is what makes an alias bomb harmless."""
+"""Counted with aliases expanded, which stops an alias bomb. A long file may have one a character."""
 
 KeyPath = tuple[str | int, ...]
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -119,11 +119,15 @@ class YamlDocument:
     spellings: dict[KeyPath, str] = field(default_factory=dict)
     """How numbers and booleans were typed, for settings that are text: `1.10` is not `1.1`."""
     _values: int = 0
+    _most_values: int = MAX_VALUES
 
     @classmethod
     def read(cls, files: ProjectFiles, name: str | Path) -> Self:
-        document = cls(files.label(name))
-        text = files.read_text(name)
+        return cls.parse(files.label(name), files.read_text(name))
+
+    @classmethod
+    def parse(cls, name: str, text: str) -> Self:
+        document = cls(name, _most_values=max(MAX_VALUES, len(text)))
         try:
             document._check_nesting(text)
             root = yaml.compose(text, yaml.CBaseLoader)
@@ -164,10 +168,10 @@ class YamlDocument:
     def _convert(self, node: yaml.Node, path: KeyPath) -> Any:
         self._values += 1
         self.lines.setdefault(path, node.start_mark.line + 1)
-        if self._values > MAX_VALUES or len(path) > MAX_NESTING:
+        if self._values > self._most_values or len(path) > MAX_NESTING:
             raise ConfigError(
                 f"{self.place(path)}: with its aliases expanded, the file has more than "
-                f"{MAX_VALUES:,} values or {MAX_NESTING} levels. Use fewer aliases."
+                f"{self._most_values:,} values or {MAX_NESTING} levels. Use fewer aliases."
             )
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(child, (*path, i)) for i, child in enumerate(node.value)]

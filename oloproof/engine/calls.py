@@ -191,9 +191,8 @@ class Caller:
                 self._refused = True
                 return Execution(failure=_NO_BUDGET)
             self._misses += 1
-            try:
-                execution = await self._system.call(case, replicate)
-            except MissingEvidenceError as error:
-                return Execution(failure=error.failure, retries=error.retries)
+            execution = await self._system.call(case, replicate)
+        if execution.failure:
+            return execution
         media = [(item.role, item.sha256, item.mime_type) for item in execution.media]
         return replace(execution, digest=digest(execution.output, media))

@@ -1,6 +1,7 @@
 """Run a suite against its system, storing each result as it arrives."""
 
 import asyncio
+import dataclasses
 import math
 import os
 import uuid
@@ -26,6 +27,7 @@ from oloproof.model.run import LATENCY, Alignment, Observer, Run, RunStatus, new
 from oloproof.store import Store, store_folder
 from oloproof.suite.suite import Suite
 from oloproof.systems.base import System, SystemContext, open_system
+from oloproof.usercode.dependencies import watching
 from oloproof.usercode.process import open_function
 
 _PROCESS = uuid.uuid4().hex
@@ -143,6 +145,7 @@ def aligned(run: Run, baseline: Run, suite: Suite, observer: Observer) -> Run:
     """`run` with the baseline regraded, if `suite` is still the one that it was graded by."""
     if run.alignment and run.alignment.baseline_id == baseline.id:
         return run
+    suite = _watching(_watching(suite, run), baseline)
     jobs = regrading_jobs(suite, baseline)
     if not jobs or any(
         c.subject in ("case", "evaluator") for c in suite_changes(suite.outline, run)
@@ -157,6 +160,11 @@ def aligned(run: Run, baseline: Run, suite: Suite, observer: Observer) -> Run:
         return replace(run, alignment=Alignment(baseline.id, regraded))
 
     return run_to_end(work())
+
+
+def _watching(suite: Suite, earlier: Run | None) -> Suite:
+    """Add the present digests of the files that the suite's evaluators opened in an earlier run."""
+    return dataclasses.replace(suite, outline=watching(suite.outline, suite.files, earlier))
 
 
 def _workers(suite: Suite) -> int:
@@ -189,6 +197,7 @@ def require_media_source(suite: Suite) -> None:
 
 async def _run(suite: Suite, options: RunOptions) -> Run:
     require_media_source(suite)
+    suite = _watching(suite, options.baseline)
     gate_loaded = preload("oloproof.gate.decide")
     async with AsyncExitStack() as cleanup:
         store = cleanup.enter_context(Store(store_folder(suite.files.root)))

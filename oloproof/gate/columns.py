@@ -206,8 +206,12 @@ class PairedRuns:
     def _revised(self) -> set[str]:
         """The criteria whose settings are the baseline's, but whose built-in code was fixed."""
         assert self.baseline
-        versions = {(metric.id, metric.version) for metric in self.baseline.metrics}
-        return {name for name, metric in self.metrics.items() if (name, metric.version) in versions}
+        pairs = ((old, self.metrics.get(old.id)) for old in self.baseline.metrics)
+        return {
+            old.id
+            for old, new in pairs
+            if new and new.version == old.version and not new.edited_files(old)
+        }
 
 
 def _across_revisions(attempt: Attempt, new: CaseRecord, criterion: str) -> Verdict:

@@ -113,6 +113,10 @@ def _evaluators(old: SuiteDefinition, new: SuiteDefinition) -> Iterator[Change]:
             yield Change("evaluator", before.id, "removed", before.id in gated)
         elif after.version != before.version:
             yield Change("evaluator", before.id, "edited", before.id in gated, _keys(before, after))
+        elif edited := before.edited_files(after):
+            yield Change(
+                "evaluator", before.id, "edited", before.id in gated, ", ".join(edited[:5])
+            )
         else:
             if after.served_by != before.served_by:
                 yield Change("evaluator", before.id, "edited", before.id in gated, "base_url")

@@ -41,6 +41,12 @@ class Metric(Record, frozen=True):
     lower_is_better: bool = False
     revision: int = 0
     """Of the evaluator's own code. Verdicts from another revision are graded again."""
+    files: dict[str, str] = {}
+    """The digest of each project file, helper and constant that its Python function used."""
+
+    def edited_files(self, other: "Metric") -> list[str]:
+        """List the files that both metrics used, with different contents."""
+        return [name for name, own in self.files.items() if other.files.get(name, own) != own]
 
     @property
     def graded(self) -> bool:
@@ -137,7 +143,11 @@ class SuiteDefinition(Record, frozen=True):
             taken = other.source in (LATENCY, *(metric.source for metric in self.metrics))
             return other.source if taken else None
         wanted = other.version, other.revision
-        same = [metric.id for metric in self.metrics if (metric.version, metric.revision) == wanted]
+        same = [
+            metric.id
+            for metric in self.metrics
+            if (metric.version, metric.revision) == wanted and not metric.edited_files(other)
+        ]
         return other.id if other.id in same else next(iter(same), None)
 
 

@@ -92,7 +92,7 @@ def case_records(
             reference_files=contents,
             group_id=case.group_id,
             slices={key: value for key, value in slices.items() if value is not None},
-            excluded=tuple([e.criterion for e in evaluators if not e.applies_to(case)]),
+            excluded=tuple([e.criterion for e in evaluators if not e.grades(case)]),
         )
 
     with_files = [e for e in evaluators if type(e).case_files is not Evaluator.case_files]
@@ -202,8 +202,12 @@ def build_suite(
         egress=None if config.egress is None else tuple(config.egress),
         system_settings=_system_settings(config.system),
     )
-    check_rules(policy, outline)
-    return Suite(files, document, config, cases, evaluators, outline)
+    suite = Suite(files, document, config, cases, evaluators, outline)
+    # With their content, the cases can tell a mistyped scope which values exist.
+    check_rules(
+        policy, structs.replace(outline, cases=tuple(suite.records())) if scopes else outline
+    )
+    return suite
 
 
 def _system_settings(system: SystemSettings) -> dict[str, Any]:
@@ -274,7 +278,7 @@ def _check_against_cases(
 ) -> None:
     for index, evaluator in enumerate(evaluators):
         with located(document, ("evaluators", index)):
-            evaluator.check_cases(cases, files)
+            evaluator.check_dataset(cases, files)
     for index, name in enumerate(config.slices):
         with located(document, ("slices", index)):
             check_slice(name, cases)
