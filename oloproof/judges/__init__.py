@@ -3,6 +3,7 @@
 PROVIDES = {
     "evaluator": {
         "rubric_judge": "rubric:RubricJudge",
+        "pairwise_judge": "pairwise:PairwiseJudge",
         "word_error_rate": "word_error_rate:WordErrorRate",
     },
     "command": {"labels": "commands:labels", "evaluators": "commands:evaluators"},
@@ -11,7 +12,10 @@ PROVIDES = {
         "agreement_of": "agreement:agreement_of",
         "validation_change": "agreement:validation_change",
         "judge_may_decide": "agreement:may_decide",
-        "judged_level": "agreement:judged_level",
+        "judged_level": "thresholds:judged_level",
+        "judged_on_altered_text": "prompts:judged_on_altered_text",
+        "open_embedder": "providers:open_embedder",
+        "model_use_estimate": "cost:model_use_estimate",
         "judge_badge": "report:judge_badge",
         "judge_notes": "report:judge_notes",
         "judges_json": "report:judges_json",

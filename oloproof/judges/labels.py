@@ -1,160 +1,280 @@
 """Draw the outputs that people label, and keep their labels.
 
-`root` is the suite's folder. Labels are kept in `judges/<criterion>/labels.jsonl` under it, one
-for each output. Every change is written at once, under a lock that other processes respect.
-All of these block, and raise ConfigError with a message for the user.
+`root` is the suite's folder. Labels are kept in `judges/<criterion>/labels.jsonl` under it. Every
+change is written at once, under a lock that other processes respect.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from filelock import FileLock
 from msgspec.structs import replace
 
+from oloproof.engine.grading import AGAINST
 from oloproof.files import ProjectFiles, write_file
-from oloproof.judges.files import LabelRow, encode_rows, labels_file, read_rows, unit_of
-from oloproof.model.case import CaseRecord, Execution
+from oloproof.judges.files import (
+    LabelRow,
+    as_fields,
+    encode_rows,
+    history_of,
+    key_prefix,
+    labels_file,
+    read_rows,
+    unit_of,
+)
+from oloproof.model.case import Attempt, CaseRecord, Execution
 from oloproof.model.errors import ConfigError, suggest
 from oloproof.model.run import Metric, Run, SuiteDefinition
-from oloproof.model.validation import Draw, Label
+from oloproof.model.validation import Draw, Label, Value
 from oloproof.model.values import digest
 from oloproof.secrets import excerpt
 from oloproof.store import connect, store_folder
 
+_RARE = 0.2
+"""A verdict on a smaller share of the outputs than this is drawn more often."""
+_MOST_DOUBLINGS = 4
+
+# A spreadsheet saves TRUE and FALSE in its own language.
+_YES = "true yes y 1 1.0 pass passed wahr vrai verdadero verdadeiro vero waar"
+_NO = "false no n 0 0.0 fail failed falsch faux falso onwaar"
+_PASS_WORDS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+
+
+def judges_of(outline: SuiteDefinition) -> dict[str, Metric]:
+    """The metrics that a judge gives itself, without those derived from them."""
+    return {m.id: m for m in outline.metrics if m.judged and m.id == m.source}
+
 
 def judged_metric(outline: SuiteDefinition, criterion: str) -> Metric:
-    judges = {metric.id: metric for metric in outline.metrics if metric.judged}
+    judges = judges_of(outline)
     if criterion not in judges:
-        remedy = suggest(criterion, judges, "criteria with a `rubric_judge`")
+        remedy = suggest(criterion, judges, "criteria with a judge")
         raise ConfigError(f"No judge grades `{criterion}`. {remedy}")
     return judges[criterion]
 
 
-def label_key(record: CaseRecord, execution: Execution) -> str:
+def label_key(metric: Metric, record: CaseRecord, execution: Execution, against: str = "") -> str:
     content = record.input_digest, record.reference_digest, record.reference_files
-    # It starts with letters, or a spreadsheet could take it for a number.
-    return "out_" + digest(content, execution.digest)[:20]
+    outputs = (execution.digest, against) if against else (execution.digest,)
+    return key_prefix(metric) + digest(content, *outputs)[:20]
 
 
-def rank(unit: str) -> str:
-    """A unit's place in every sample. There is no seed, so there is nothing to re-roll."""
-    return digest("labels", unit)
+def compared_with(metric: Metric, attempt: Attempt) -> str:
+    """The digest of the baseline's answer that a pairwise judge set beside this attempt."""
+    verdict = attempt.verdicts.get(metric.id)
+    return str(verdict.facts.get(AGAINST, "")) if verdict else ""
 
 
-def draw_sample(run: Run, criterion: str, size: int | None = None) -> list[Draw]:
-    """The first `size` outputs (default: all) of a random order that no verdict influences.
+def rank(name: str) -> float:
+    """A unit's fixed random number between 0 and 1. There is no seed, so none can be re-rolled."""
+    return int(digest("labels", name), 16) / 16**32
 
-    A larger sample starts with the smaller one, and every run draws the same cases. Each group,
-    or case without one, gives one output. Label in this order: an output that is passed over
-    counts against the judge, while those after the last label do not count at all.
+
+def draw_sample(
+    run: Run, criterion: str, size: int | None = None, weighted: bool = True
+) -> list[Draw]:
+    """The first `size` outputs (default: all) of a random order.
+
+    Each group, or case without one, gives one output, and a larger sample starts with the smaller
+    one. If `weighted`, a rare verdict of the judge comes up more often. Label in this order: an
+    output that is passed over counts against the judge.
     """
-    judged_metric(run, criterion)
+    metric = judged_metric(run, criterion)
     if run.status == "interrupted" or run.lost_shards:
         raise ConfigError(
             f"{run.id} covers only part of the suite, so a sample of it would not be random. "
             "Finish the run with `oloproof run --reuse`, or merge all its shards."
         )
-    order = sorted(
-        (rank(unit_of(record.id, record.group_id)), rank(record.id), position)
-        for position, record in enumerate(run.cases)
-        if criterion not in record.excluded
-    )
+    chosen = _one_output_per_unit(run, metric)
+    verdicts = {u: run.cases[p].attempts[r].verdicts.get(criterion) for u, (p, r) in chosen.items()}
+    outcomes = {unit: verdict.outcome if verdict else "" for unit, verdict in verdicts.items()}
+    weights = _weights(Counter(outcomes.values())) if weighted else {}
     draws: dict[str, Draw] = {}
-    units = set()
-    for unit, _, position in order:
+    for unit in sorted(chosen, key=lambda unit: rank(unit) * weights.get(outcomes[unit], 1)):
         if len(draws) == size:
             break
+        position, replicate = chosen[unit]
         record = run.cases[position]
-        answered = [i for i, a in enumerate(record.attempts) if not a.execution.failure]
-        if answered and unit not in units:
-            units.add(unit)
-            key = label_key(record, record.attempts[answered[0]].execution)
-            draws.setdefault(key, Draw(key, record.id, position, answered[0]))
+        attempt, weight = record.attempts[replicate], weights.get(outcomes[unit], 1.0)
+        against = compared_with(metric, attempt)
+        key = label_key(metric, record, attempt.execution, against)
+        draw = Draw(key, record.id, position, replicate, record.group_id, weight, against)
+        draws.setdefault(key, draw)
     return list(draws.values())
 
 
-def new_label(key: str, passed: bool, by: str) -> Label:
-    """A label made now."""
-    return Label(key, passed, by, datetime.now(UTC).isoformat(timespec="milliseconds"))
+def _one_output_per_unit(run: Run, metric: Metric) -> dict[str, tuple[int, int]]:
+    """The position and the replicate of the output that stands for each unit."""
+
+    def can_be_labelled(attempt: Attempt) -> bool:
+        if metric.kind == "preference":
+            return compared_with(metric, attempt) not in ("", attempt.execution.digest)
+        return not attempt.execution.failure
+
+    candidates: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for position, record in enumerate(run.cases):
+        replicate = next((n for n, a in enumerate(record.attempts) if can_be_labelled(a)), None)
+        if replicate is not None and metric.id not in record.excluded:
+            candidates[unit_of(record.id, record.group_id)].append((position, replicate))
+    return {
+        unit: min(found, key=lambda at: rank(run.cases[at[0]].id)) if found[1:] else found[0]
+        for unit, found in candidates.items()
+    }
 
 
-def read_labels(root: Path, criterion: str) -> dict[str, Label]:
-    """By `Draw.key`, whichever run they were made on."""
-    rows = read_rows(LabelRow, ProjectFiles(root), labels_file(criterion))
-    return {k: Label(k, r.passed, r.by, r.at) for k, r in rows.items() if r.passed is not None}
+def _weights(outcomes: Counter[str]) -> dict[str, float]:
+    """The weight of a rare verdict: the power of two that makes it about a third of a sample."""
+    rare, common = sorted(("passed", "failed"), key=outcomes.__getitem__)
+    if not 0 < outcomes[rare] < _RARE * (outcomes[rare] + outcomes[common]):
+        return {}
+    doublings = round(math.log2(outcomes[common] / outcomes[rare] / 2))
+    return {rare: 0.5 ** min(doublings, _MOST_DOUBLINGS)}
 
 
-def open_sample(root: Path, run: Run, criterion: str, size: int) -> list[Draw]:
-    """Draw a sample and note it down, so that its labels can come back without the run."""
-    draws = draw_sample(run, criterion, size)
-    with _editing(root, criterion) as rows:
-        _note(rows, run, draws)
-    return draws
+def _this_run_is_a(key: str) -> bool:
+    """Whether the run's output is shown as A, and the baseline's as B. It is a coin toss."""
+    return key[-1] in "01234567"
 
 
-def save_label(root: Path, run: Run, criterion: str, key: str, passed: bool, by: str) -> Label:
-    """Label one output of `draw_sample(run, criterion)`, replacing any earlier label on it."""
-    label = new_label(key, passed, by)
-    merge_labels(root, run, criterion, [label], made_now=True)
-    return label
+def pair_of(
+    record: CaseRecord, baseline_record: CaseRecord | None, draw: Draw
+) -> tuple[Execution, Execution] | None:
+    """The two outputs to show as A and B, or None if the baseline lacks the one compared."""
+    attempts = baseline_record.attempts if baseline_record else ()
+    old = next((a.execution for a in attempts if a.execution.digest == draw.against), None)
+    new = record.attempts[draw.replicate].execution
+    if old is None:
+        return None
+    return (new, old) if _this_run_is_a(draw.key) else (old, new)
 
 
-def remove_label(root: Path, criterion: str, key: str) -> None:
-    """Undo a label. The output stays in the sample."""
-    with _editing(root, criterion) as rows:
-        if key in rows:
-            rows[key] = replace(rows[key], passed=None, by="", at="")
+def _preference_words(key: str) -> dict[str, float]:
+    for_a = 1.0 if _this_run_is_a(key) else -1.0
+    return {"A": for_a, "B": -for_a, "tie": 0.0}
 
 
-def merge_labels(
-    root: Path, run: Run | None, criterion: str, labels: Iterable[Label], made_now: bool = False
+def parse_label(metric: Metric, key: str, text: str) -> Value:
+    """The value of what a person wrote about the output with this key."""
+    word = text.strip().lower()
+    if metric.kind == "score":
+        with suppress(ValueError):
+            if metric.low <= (score := float(word.replace(",", "."))) <= metric.high:
+                return score
+    elif metric.kind == "preference":
+        for name, value in _preference_words(key).items():
+            if word == name.lower():
+                return value
+    elif word in _PASS_WORDS:
+        return _PASS_WORDS[word]
+    given = excerpt(text, 40)
+    raise ConfigError(f"`{label_name(metric)}` is `{given}`. Write {label_choices(metric)}.")
+
+
+def label_choices(metric: Metric) -> str:
+    if metric.kind == "score":
+        return f"a number from {metric.low:g} to {metric.high:g}"
+    return "A, B or tie" if metric.kind == "preference" else "true or false"
+
+
+def label_text(metric: Metric, key: str, value: Value) -> str:
+    """A value as a person would write it. This is the reverse of `parse_label`."""
+    if metric.kind == "preference":
+        return next((name for name, v in _preference_words(key).items() if v == value), "tie")
+    return f"{value:g}" if metric.kind == "score" else str(bool(value)).lower()
+
+
+def label_name(metric: Metric) -> str:
+    """The heading under which people give a label."""
+    return {"score": "score", "preference": "winner"}.get(metric.kind, "passed")
+
+
+def new_label(key: str, value: Value | None, by: str, settles: bool = False) -> Label:
+    """A label made now. The value None undoes this person's label."""
+    return Label(key, value, by, _time_text(datetime.now(UTC)), settles)
+
+
+def _time_text(time: datetime) -> str:
+    return time.isoformat(timespec="milliseconds")
+
+
+def read_history(root: Path, criterion: str) -> list[Label]:
+    """Every label and undo, oldest first, whichever run it was made on."""
+    return history_of(read_rows(LabelRow, ProjectFiles(root), labels_file(criterion)))
+
+
+def save_labels(
+    root: Path,
+    criterion: str,
+    labels: Iterable[Label],
+    run_id: str = "",
+    drawn: Sequence[Draw] = (),
+    made_now: bool = False,
 ) -> int:
-    """Take in labels made elsewhere, all or none, and return how many were new or different.
+    """Add labels and undos, all or none, and return how many were new.
 
-    Each must be on an output of `run`'s sample or of one noted earlier. The run's content may be
-    withheld. Of two labels on an output the later holds, so merging again changes nothing.
-    Labels `made_now` hold whatever another machine's clock said.
+    Each must be on an output that is in `drawn`, the start of the run's sample, or was drawn
+    earlier. Labels `made_now` come after all others, whatever another machine's clock said.
     """
-    ordered = sorted(labels, key=lambda label: label.at)
-    keys = {label.key for label in ordered}
-    changed = set()
-    with _editing(root, criterion) as rows:
-        if run and (unnoted := keys - rows.keys()):
-            draws = draw_sample(run, criterion)
-            reached = max((n for n, draw in enumerate(draws, 1) if draw.key in unnoted), default=0)
-            _note(rows, run, draws[:reached])
-        if strays := keys - rows.keys():
-            raise ConfigError(
-                f"`{excerpt(min(strays), 60)}` is not in a sample of `{criterion}`, and only "
-                "random samples count. Draw one with `oloproof labels export`."
-            )
-        for label in ordered:
-            row = rows[label.key]
-            if label.passed != row.passed and (made_now or label.at >= row.at):
-                by = excerpt(label.by, 100)
-                rows[label.key] = replace(row, passed=label.passed, by=by, at=label.at)
-                changed.add(label.key)
-    return len(changed)
+    added = 0
+    with _editing(root, criterion) as outputs:
+        for draw in drawn:
+            _note_draw(outputs, run_id, draw)
+        for given in labels:
+            if given.key not in outputs:
+                raise ConfigError(
+                    f"`{excerpt(given.key, 60)}` is not in a sample of `{criterion}`, and only "
+                    "random samples count. Draw one with `oloproof labels export`."
+                )
+            rows = outputs[given.key]
+            label = replace(given, by=excerpt(given.by, 100))
+            if made_now:
+                label = replace(label, at=_after(label.at, max(row.at for row in rows)))
+            if not any((row.by, row.at) == (label.by, label.at) for row in rows):
+                outputs[label.key] = [*(row for row in rows if row.label), _row(rows[0], label)]
+                added += 1
+    return added
 
 
-def _note(rows: dict[str, LabelRow], run: Run, draws: Iterable[Draw]) -> None:
-    for draw in draws:
-        group = run.cases[draw.position].group_id
-        row = LabelRow(case=draw.case_id, passed=None, key=draw.key, group=group, run=run.id)
-        rows.setdefault(draw.key, row)
+def _after(at: str, latest: str) -> str:
+    if at <= latest:
+        with suppress(ValueError, OverflowError):
+            return _time_text(datetime.fromisoformat(latest) + timedelta(milliseconds=1))
+    return at
+
+
+def _row(drawn: LabelRow, label: Label) -> LabelRow:
+    passed, score = as_fields(label.value)
+    how = {"settles": label.settles, "from_sheet": label.from_sheet}
+    return replace(drawn, passed=passed, score=score, by=label.by, at=label.at, **how)
+
+
+def _note_draw(outputs: dict[str, list[LabelRow]], run_id: str, draw: Draw) -> None:
+    """Record that an output was drawn. One that is drawn again keeps its lowest weight."""
+    new = LabelRow(case=draw.case_id, passed=None, key=draw.key, group=draw.group, run=run_id)
+    rows = outputs.setdefault(draw.key, [new])
+    if draw.weight < rows[0].weight:
+        outputs[draw.key] = [
+            replace(row, weight=draw.weight, run=row.run if row.label else run_id) for row in rows
+        ]
 
 
 @contextmanager
-def _editing(root: Path, criterion: str) -> Iterator[dict[str, LabelRow]]:
+def _editing(root: Path, criterion: str) -> Iterator[dict[str, list[LabelRow]]]:
+    """The file's rows by key, which are written back if they change."""
     files, name = ProjectFiles(root), labels_file(criterion)
     # The lock lives in the store's folder, which git ignores.
     connect(store_folder(root)).close()
     with FileLock(store_folder(root) / "labels.lock"):
         before = read_rows(LabelRow, files, name)
-        rows = dict(before)
-        yield rows
-        if rows != before:
-            ordered = sorted(rows.values(), key=lambda row: (rank(row.unit), row.run))
-            write_file(files.path(name), encode_rows(LabelRow, {"criterion": criterion}, ordered))
+        outputs: dict[str, list[LabelRow]] = {}
+        for row in before:
+            outputs.setdefault(row.key, []).append(row)
+        yield outputs
+        after = [row for rows in outputs.values() for row in rows]
+        if set(after) != set(before):
+            after.sort(key=lambda row: (rank(row.unit), row.run, row.key, row.at))
+            write_file(files.path(name), encode_rows(LabelRow, {"criterion": criterion}, after))

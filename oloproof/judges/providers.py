@@ -1,18 +1,27 @@
-"""The chat APIs of OpenAI, Anthropic and compatible servers."""
+"""The chat and embedding APIs of OpenAI, Anthropic and compatible servers."""
 
 from base64 import b64encode
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
+from oloproof.evaluators.base import GradingContext
 from oloproof.files import MB
-from oloproof.judges.endpoint import Endpoint, Home
+from oloproof.judges.cost import CHARACTERS_PER_TOKEN, TOKENS_PER_ATTACHMENT
+from oloproof.judges.endpoint import OPENAI_DEFAULTS, Defaults, Endpoint, ModelSettings, token_count
+from oloproof.model.case import Usage
 from oloproof.model.errors import MissingEvidenceError
 from oloproof.model.values import lookup
+from oloproof.secrets import pseudonymise
+from oloproof.settings import Settings
 
 MAX_REQUEST_BYTES = 30 * MB
+_VECTORS_REMEMBERED = 2000
+
+_CUT_OFF = "was cut off; raise `max_tokens`"
+_REFUSED = "was a refusal"
+_UNFINISHED = "did not finish"
 
 
 class Attachment(NamedTuple):
@@ -21,59 +30,58 @@ class Attachment(NamedTuple):
     data: bytes
 
 
-@dataclass(frozen=True)
-class ChatRequest:
+class ChatRequest(NamedTuple):
     model: str
     instructions: str
-    attachments: Sequence[Attachment]
-    text: str
-    """Sent last: Ollama drops a message's early parts when they overflow its context."""
     schema: dict[str, Any]
     max_tokens: int
     temperature: float | None
+    attachments: Sequence[Attachment]
+    text: str
+    """It is sent last, because Ollama drops the first parts of a message that is too long."""
 
 
 class ChatReply(NamedTuple):
     text: str
     unfinished: str
     """Why the text is not a whole answer, if it is not. It holds none of the model's words."""
-    input_tokens: Any
-    output_tokens: Any
+    usage: Usage
 
 
 class Provider(NamedTuple):
-    home: Home | None
+    """How one API is addressed, asked and read."""
+
+    defaults: Defaults | None
     path: str
     body: Callable[[ChatRequest], dict[str, Any]]
-    headers: Callable[[str | None, dict[str, Any]], dict[str, str]]
-    """From the key and the body."""
-    answer: Callable[[dict[str, Any]], ChatReply]
+    headers: Callable[[Endpoint, dict[str, Any]], dict[str, str]]
+    read: Callable[[dict[str, Any]], ChatReply]
     optional: dict[str, tuple[bytes, ...]]
-    """Fields that some models refuse, each with the words by which a refusal names it."""
-
-
-CUT_OFF = "was cut off; raise `max_tokens`"
-REFUSED = "was a refusal"
-UNFINISHED = "did not finish"
+    """Fields that some models refuse, each with the words by which a refusal points to it."""
 
 
 class Chat:
-    """Which fields a model takes cannot be told from its name, so a refused one is dropped."""
+    """Asks a model. A field that it refuses is dropped, since its name does not say which."""
 
-    def __init__(
-        self, provider: Provider, endpoint: Endpoint, notice: Callable[[str], None]
-    ) -> None:
-        self._provider, self._endpoint, self._notice = provider, endpoint, notice
+    def __init__(self, provider: Provider, endpoint: Endpoint) -> None:
+        self._provider, self._endpoint = provider, endpoint
         self._dropped: set[str] = set()
 
-    async def ask(self, question: ChatRequest) -> ChatReply:
-        provider, endpoint = self._provider, self._endpoint
-        whole = provider.body(question)
-        dropped = set(self._dropped)
+    async def ask(self, request: ChatRequest) -> ChatReply:
+        calls = self._endpoint.calls
+        async with calls.turn():
+            reply = self._provider.read(await self._send(self._provider.body(request)))
+            characters = len(request.instructions) + len(request.text) + len(reply.text)
+            attached = TOKENS_PER_ATTACHMENT * len(request.attachments)
+            calls.spend(reply.usage.tokens or characters // CHARACTERS_PER_TOKEN + attached)
+        return reply
+
+    async def _send(self, whole: dict[str, Any]) -> dict[str, Any]:
+        provider, endpoint, dropped = self._provider, self._endpoint, set(self._dropped)
         while True:
             body = {k: v for k, v in whole.items() if v is not None and k not in dropped}
-            headers = {"content-type": "application/json", **provider.headers(endpoint.key, body)}
-            reply = await endpoint.post(headers, content=self._encode(body))
+            headers = {"content-type": "application/json", **provider.headers(endpoint, body)}
+            reply = await endpoint.post(headers, content=_encode(body))
             refused = {
                 field
                 for field, words in provider.optional.items()
@@ -84,156 +92,198 @@ class Chat:
                 break
             dropped |= refused
         document = endpoint.document(reply)
-        # Remembered only once it has helped: a refusal may merely have quoted the case.
+        # A drop is remembered only once it has helped: the refusal may just have quoted the case.
         for field in sorted(dropped - self._dropped):
-            self._notice(f"The {endpoint.peer} does not take `{field}`; asking without it.")
+            endpoint.notice(f"The {endpoint.peer} does not take `{field}`; asking without it.")
         self._dropped |= dropped
-        return provider.answer(document)
-
-    def _encode(self, body: dict[str, Any]) -> bytes:
-        content = msgspec.json.encode(body)
-        if len(content) > MAX_REQUEST_BYTES:
-            summary = f"the request to the judge would be over {MAX_REQUEST_BYTES // MB} MB"
-            raise MissingEvidenceError("LimitError", summary)
-        return content
+        return document
 
 
-HOME = Home("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY")
-_OPENAI_ENDINGS = {"stop": "", "length": CUT_OFF, "content_filter": REFUSED}
+def _encode(body: dict[str, Any]) -> bytes:
+    content = msgspec.json.encode(body)
+    if len(content) > MAX_REQUEST_BYTES:
+        summary = f"the request to the judge would be over {MAX_REQUEST_BYTES // MB} MB"
+        raise MissingEvidenceError("LimitError", summary)
+    return content
 
 
-def bearer(key: str | None) -> dict[str, str]:
-    return {"authorization": f"Bearer {key}"} if key else {}
+def _parts(request: ChatRequest, encode: Callable[[str, str], dict[str, Any]]) -> list[Any]:
+    """Each attachment after its name, then the text. `encode` takes a MIME type and base64."""
+    parts: list[dict[str, Any]] = []
+    for name, mime_type, data in request.attachments:
+        parts += [{"type": "text", "text": name}, encode(mime_type, b64encode(data).decode())]
+    return [*parts, {"type": "text", "text": request.text}]
 
 
-def _part(attachment: Attachment) -> dict[str, Any]:
-    data = b64encode(attachment.data).decode()
-    if attachment.mime_type.startswith("image/"):
-        url = f"data:{attachment.mime_type};base64,{data}"
-        return {"type": "image_url", "image_url": {"url": url}}
-    audio_format = "mp3" if attachment.mime_type == "audio/mpeg" else "wav"
+def _text_of(content: Any) -> str:
+    """The text of a message, whether it is a string or a list of parts. Thinking is left out."""
+    if isinstance(content, list):
+        parts = (part for part in content if lookup(part, "type") in ("text", "output_text"))
+        return "".join(_text_of(part.get("text")) for part in parts if isinstance(part, dict))
+    return content if isinstance(content, str) else ""
+
+
+_OPENAI_ENDINGS = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "complete"), ""),
+    **dict.fromkeys(("length", "max_tokens", "model_length"), _CUT_OFF),
+    "content_filter": _REFUSED,
+}
+
+
+def _openai_attachment(mime_type: str, data: str) -> dict[str, Any]:
+    if mime_type.startswith("image/"):
+        return {"type": "image_url", "image_url": {"url": f"data:{mime_type};base64,{data}"}}
+    audio_format = "mp3" if mime_type == "audio/mpeg" else "wav"
     return {"type": "input_audio", "input_audio": {"data": data, "format": audio_format}}
 
 
-def _common(question: ChatRequest) -> dict[str, Any]:
-    parts = [
-        part
-        for attachment in question.attachments
-        for part in ({"type": "text", "text": attachment.name}, _part(attachment))
-    ]
-    content = [*parts, {"type": "text", "text": question.text}] if parts else question.text
+def _openai_body(request: ChatRequest) -> dict[str, Any]:
+    content = _parts(request, _openai_attachment) if request.attachments else request.text
     return {
-        "model": question.model,
+        "model": request.model,
         "messages": [
-            {"role": "system", "content": question.instructions},
+            {"role": "system", "content": request.instructions},
             {"role": "user", "content": content},
         ],
         "response_format": {
             "type": "json_schema",
-            "json_schema": {"name": "verdict", "strict": True, "schema": question.schema},
+            "json_schema": {"name": "verdict", "strict": True, "schema": request.schema},
         },
+        "max_completion_tokens": request.max_tokens,
+        "temperature": request.temperature,
     }
 
 
-def _openai_body(question: ChatRequest) -> dict[str, Any]:
-    limits = {"max_completion_tokens": question.max_tokens, "temperature": question.temperature}
-    return _common(question) | limits
-
-
-def _compatible_body(question: ChatRequest) -> dict[str, Any]:
+def _compatible_body(request: ChatRequest) -> dict[str, Any]:
     # Ollama knows only the older name of the cap, and samples at 1.0 unless told otherwise.
-    limits = {"max_tokens": question.max_tokens, "temperature": question.temperature or 0}
-    return _common(question) | limits
+    body = _openai_body(request) | {"temperature": request.temperature or 0}
+    body["max_tokens"] = body.pop("max_completion_tokens")
+    return body
 
 
 def _openai_reply(document: dict[str, Any]) -> ChatReply:
-    text, refusal, ending = (
+    content, refusal, ending = (
         lookup(document, f"choices.0.{path}")
         for path in ("message.content", "message.refusal", "finish_reason")
     )
     # Some servers give no reason for stopping. A verdict that parses is whole all the same.
+    unfinished = _OPENAI_ENDINGS.get(str(ending or "stop").lower(), _UNFINISHED)
+    usage = Usage(1, *(token_count(document, f"{n}_tokens") for n in ("prompt", "completion")))
+    if refusal:
+        return ChatReply(_text_of(refusal), _REFUSED, usage)
+    return ChatReply(_text_of(content), unfinished, usage)
+
+
+_ANTHROPIC_VERSION = "2026-10-21"
+_LAST_ANTHROPIC_VERSION_WITH_TEMPERATURE = "2023-06-01"
+_ANTHROPIC_ENDINGS = {"end_turn": "", "max_tokens": _CUT_OFF, "refusal": _REFUSED}
+
+
+def _anthropic_image(mime_type: str, data: str) -> dict[str, Any]:
+    return {"type": "image", "source": {"type": "base64", "media_type": mime_type, "data": data}}
+
+
+def _anthropic_body(request: ChatRequest) -> dict[str, Any]:
+    return {
+        "model": request.model,
+        "system": request.instructions,
+        "messages": [{"role": "user", "content": _parts(request, _anthropic_image)}],
+        "max_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "output_config": {"format": {"type": "json_schema", "schema": request.schema}},
+    }
+
+
+def _anthropic_headers(endpoint: Endpoint, body: dict[str, Any]) -> dict[str, str]:
+    version = _ANTHROPIC_VERSION
+    if "temperature" in body:
+        version = _LAST_ANTHROPIC_VERSION_WITH_TEMPERATURE
+    return {"x-api-key": endpoint.key or "", "anthropic-version": version}
+
+
+def _anthropic_reply(document: dict[str, Any]) -> ChatReply:
     return ChatReply(
-        next((words for words in (refusal, text) if words and isinstance(words, str)), ""),
-        REFUSED if refusal else _OPENAI_ENDINGS.get(str(ending or "stop"), UNFINISHED),
-        lookup(document, "usage.prompt_tokens"),
-        lookup(document, "usage.completion_tokens"),
+        _text_of(document.get("content")),
+        _ANTHROPIC_ENDINGS.get(str(document.get("stop_reason")), _UNFINISHED),
+        Usage(1, token_count(document, "input_tokens"), token_count(document, "output_tokens")),
     )
 
 
-OPENAI = Provider(
-    home=HOME,
+_OPENAI = Provider(
+    defaults=OPENAI_DEFAULTS,
     path="/chat/completions",
     body=_openai_body,
-    headers=lambda key, _: bearer(key),
-    answer=_openai_reply,
+    headers=lambda endpoint, _: endpoint.openai_headers,
+    read=_openai_reply,
     optional={
         "temperature": (b"temperature",),
         "response_format": (b"response_format", b"json_schema"),
     },
 )
-OPENAI_COMPATIBLE = OPENAI._replace(
-    home=None,
-    body=_compatible_body,
-    # vLLM refuses a cap that does not fit in the model's context.
-    optional={**OPENAI.optional, "max_tokens": (b"max_tokens",)},
-)
+PROVIDERS = {
+    "openai": _OPENAI,
+    "openai_compatible": _OPENAI._replace(
+        defaults=None,
+        body=_compatible_body,
+        # vLLM refuses a cap that does not fit in the model's context beside the prompt.
+        optional={**_OPENAI.optional, "max_tokens": (b"max_tokens", b"maximum context length")},
+    ),
+    "anthropic": Provider(
+        defaults=Defaults("https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
+        path="/v1/messages",
+        body=_anthropic_body,
+        headers=_anthropic_headers,
+        read=_anthropic_reply,
+        optional={
+            "temperature": (b"temperature",),
+            "output_config": (b"output_config", b"output format", b"structured output"),
+        },
+    ),
+}
 
 
-_VERSION = "2026-10-21"
-_LAST_VERSION_WITH_TEMPERATURE = "2023-06-01"
-_ANTHROPIC_ENDINGS = {"end_turn": "", "max_tokens": CUT_OFF, "refusal": REFUSED}
+class _Embedding(msgspec.Struct):
+    embedding: list[float]
+    index: int = 0
 
 
-def _image(attachment: Attachment) -> dict[str, Any]:
-    data = b64encode(attachment.data).decode()
-    source = {"type": "base64", "media_type": attachment.mime_type, "data": data}
-    return {"type": "image", "source": source}
+Embed = Callable[[Sequence[str]], Awaitable[tuple[list[list[float]], Usage]]]
 
 
-def _body(question: ChatRequest) -> dict[str, Any]:
-    blocks = [
-        block
-        for attachment in question.attachments
-        for block in ({"type": "text", "text": attachment.name}, _image(attachment))
-    ]
-    content = [*blocks, {"type": "text", "text": question.text}]
-    return {
-        "model": question.model,
-        "system": question.instructions,
-        "messages": [{"role": "user", "content": content}],
-        "max_tokens": question.max_tokens,
-        "temperature": question.temperature,
-        "output_config": {"format": {"type": "json_schema", "schema": question.schema}},
-    }
+def open_embedder(block: Settings, tools: GradingContext) -> Embed:
+    """A function that gives a vector for each text, through an OpenAI-compatible `/embeddings`."""
+    settings = ModelSettings.model_construct(**block.model_dump())
+    endpoint = Endpoint("embedder", "/embeddings", settings, tools)
+    remembered: dict[str, list[float]] = {}
+
+    async def embed(texts: Sequence[str]) -> tuple[list[list[float]], Usage]:
+        found = {text: remembered[text] for text in texts if text in remembered}
+        usage = Usage()
+        if new := [text for text in dict.fromkeys(texts) if text not in found]:
+            vectors, usage = await _request_vectors(endpoint, settings.model, new)
+            found |= zip(new, vectors, strict=True)
+            if len(remembered) < _VECTORS_REMEMBERED:
+                remembered.update(found)
+        return [found[text] for text in texts], usage
+
+    return embed
 
 
-def _headers(key: str | None, body: dict[str, Any]) -> dict[str, str]:
-    version = _LAST_VERSION_WITH_TEMPERATURE if "temperature" in body else _VERSION
-    return {"x-api-key": key or "", "anthropic-version": version}
-
-
-def _anthropic_reply(document: dict[str, Any]) -> ChatReply:
-    content = document.get("content")
-    blocks = content if isinstance(content, list) else []
-    return ChatReply(
-        "".join(str(lookup(block, "text")) for block in blocks if lookup(block, "type") == "text"),
-        _ANTHROPIC_ENDINGS.get(str(document.get("stop_reason")), UNFINISHED),
-        lookup(document, "usage.input_tokens"),
-        lookup(document, "usage.output_tokens"),
-    )
-
-
-ANTHROPIC = Provider(
-    home=Home("https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
-    path="/v1/messages",
-    body=_body,
-    headers=_headers,
-    answer=_anthropic_reply,
-    optional={
-        "temperature": (b"temperature",),
-        "output_config": (b"output_config", b"output format", b"structured output"),
-    },
-)
-
-
-PROVIDERS = {"openai": OPENAI, "openai_compatible": OPENAI_COMPATIBLE, "anthropic": ANTHROPIC}
+async def _request_vectors(
+    endpoint: Endpoint, model: str, texts: list[str]
+) -> tuple[list[list[float]], Usage]:
+    body = {"model": model, "input": pseudonymise(texts), "encoding_format": "float"}
+    async with endpoint.calls.turn():
+        reply = await endpoint.post(endpoint.openai_headers, json=body)
+        document = endpoint.document(reply)
+        tokens = token_count(document, "total_tokens") or token_count(document, "prompt_tokens")
+        endpoint.calls.spend(tokens or sum(map(len, texts)) // CHARACTERS_PER_TOKEN + 1)
+    try:
+        rows = msgspec.convert(document.get("data"), list[_Embedding])
+    except msgspec.ValidationError:
+        rows = []
+    vectors = [row.embedding for row in sorted(rows, key=lambda row: row.index)]
+    if len(vectors) != len(texts) or len(set(map(len, vectors))) != 1 or not all(map(any, vectors)):
+        summary = "embedder did not give one vector for each text"
+        raise MissingEvidenceError("ReplyError", summary, reply.describe())
+    return vectors, Usage(calls=1, embedding_tokens=tokens)

@@ -1,120 +1,133 @@
-"""What reports say about judges: their validation, and the tokens that they used."""
+"""What reports say about judges: their validation, their bias, and what they cost."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 
-from oloproof.model.case import Verdict
+from oloproof.judges.cost import tokens_by_kind, total_usage, usage_text, verdicts_in
+from oloproof.judges.labels import judges_of
+from oloproof.judges.prompts import IN_PART, ORDER_MATTERED, SHOWN
+from oloproof.model.case import Usage, Verdict
 from oloproof.model.result import Decision, Result
 from oloproof.model.run import Metric, Run
-from oloproof.model.validation import CHANCE, Agreement, Bias, Share, ValidationReport
+from oloproof.model.validation import Agreement, Share, ValidationReport
 from oloproof.report.escape import plain
-from oloproof.report.figures import Figures, counted, text_table
-from oloproof.report.wording import Quote, metric_of
+from oloproof.report.figures import Figures, counted, listing, text_table, wrapped
+from oloproof.report.wording import metric_of
 
-_KINDS = {"input_tokens": "in", "output_tokens": "out", "transcriber_tokens": "to transcribe"}
-
-
-def tokens_in(verdicts: Iterable[Verdict]) -> dict[str, int]:
-    used = Counter[str]()
-    for verdict in verdicts:
-        used.update({k: n for k, n in verdict.facts.items() if k in _KINDS and isinstance(n, int)})
-    return dict(used)
-
-
-def tokens_used(run: Run) -> dict[str, int]:
-    """Grading the baseline again is included."""
-    verdicts = [v for r in run.cases for a in r.attempts for v in a.verdicts.values() if v.facts]
-    for regraded in run.alignment.regraded.values() if run.alignment else ():
-        verdicts += [verdict for replicates in regraded.values() for verdict in replicates]
-    return tokens_in(verdicts)
-
-
-def tokens_text(used: dict[str, int]) -> str:
-    parts = [f"{used[kind]:,} {word}" for kind, word in _KINDS.items() if kind in used]
-    return f"Judge tokens: {', '.join(parts)}."
-
-
-_LISTED = 20
-_FEWEST_OF_A_KIND = 6
-"""With five, even a perfect record is within reach of a coin."""
+Quote = Callable[[str], str]
+_CASES_LISTED = 20
+_LEAST_USEFUL_SLOPE = 0.1
 
 
 def share_text(share: Share) -> str:
-    if not share.total:
+    if share.estimate is None:
         return "no labels"
-    lower, upper = _outward(share.lower, share.upper)
-    return f"{share.right / share.total:.1%} [{lower:.1f}%, {upper:.1f}%]"
+    lower, upper = _outward(share.lower * 100, share.upper * 100, places=1)
+    return f"{share.estimate:.1%} [{lower:.1f}%, {upper:.1f}%]"
 
 
-def bias_text(bias: Bias) -> str:
-    lower, upper = _outward(bias.lower, bias.upper)
-    estimate = " to ".join(f"{end * 100:+.1f}" for end in dict.fromkeys((bias.least, bias.most)))
-    return f"{estimate} points [{lower:+.1f}, {upper:+.1f}]"
+def bias_text(agreement: Agreement) -> str:
+    bias = agreement.bias
+    factor, places, unit = (1, 2, "") if agreement.kind == "score" else (100, 1, " points")
+    lower, upper = _outward(bias.lower * factor, bias.upper * factor, places)
+    ends = dict.fromkeys(f"{end * factor:+.{places}f}" for end in (bias.least, bias.most))
+    return f"{' to '.join(ends)}{unit} [{lower:+.{places}f}, {upper:+.{places}f}]"
+
+
+def _outward(lower: float, upper: float, places: int) -> tuple[float, float]:
+    factor = 10**places
+    return math.floor(lower * factor + 1e-7) / factor, math.ceil(upper * factor - 1e-7) / factor
 
 
 def shortfall(agreement: Agreement) -> str:
-    """Why a judge was not accepted, and what would change that."""
-    kinds = {"passes": agreement.on_passes, "failures": agreement.on_failures}
-    gaps = [f"agree at least {agreement.required * 100:g}% of the time"] * (
-        agreement.overall.lower < agreement.required
-    )
-    gaps += [f"beat chance on labelled {k}" for k, share in kinds.items() if share.lower <= CHANCE]
-    if agreement.more_labels:
-        advice = f"About {counted(agreement.more_labels, 'more label')} would help, at these rates."
-    elif absent := [kind for kind, share in kinds.items() if not share.total]:
-        advice = (
-            f"It takes at least {_FEWEST_OF_A_KIND} labelled {absent[0]}: label more, or label "
-            f"a run that has more {absent[0]}."
-        )
+    """Why a judge was not accepted, and which labels would help most."""
+    overall, *others = agreement.checks
+    gaps = [f"beat chance {check.title.lower()}" for check in others if not check.met]
+    if not overall.met:
+        gaps.insert(0, f"agree at least {agreement.required * 100:g}% of the time")
+    labels, known_bad = agreement.more_labels, agreement.more_known_bad
+    if known_bad:
+        otherwise = f", or else about {counted(labels, 'more label')}" if labels else ""
+        advice = f"{counted(known_bad, 'more output')} under known_bad would help most{otherwise}."
+    elif labels:
+        advice = f"About {counted(labels, 'more label')} would help, at these rates."
+    elif all(check.share.right == check.share.total for check in agreement.checks):
+        advice = "The labels are too much alike to test it. Label a run of a worse version too."
     else:
         advice = "More labels will not help at these rates: improve the rubric or the model."
     return f"It is not shown to {' or to '.join(gaps)}. {advice}"
 
 
-def validation_text(report: ValidationReport) -> str:
+def next_step(report: ValidationReport) -> str:
+    """The cause of a validation's outcome, and what to do about it."""
+    if report.agreement.accepted:
+        commit = f"Commit {' and '.join(report.files)}."
+        if report.run_outdated:
+            return f"{commit} The latest run had another version of the judge, so run it again."
+        return commit
+    if report.unjudged:
+        cause = f" ({report.judge_error})" if report.judge_error else ""
+        outputs = counted(len(report.unjudged), "output")
+        return f"The judge gave no verdict on {outputs}{cause}. Fix that, and validate again."
+    if report.not_at_hand and not report.searched:
+        labels = counted(len(report.not_at_hand), "label")
+        return f"This version of the judge has not been compared with {labels}. Validate it."
+    if report.not_at_hand:
+        return (
+            f"No run on this machine holds {counted(len(report.not_at_hand), 'labelled output')}. "
+            "Name the run that was labelled with --run, and validate again."
+        )
+    if report.skipped:
+        outputs = counted(len(report.skipped), "skipped output")
+        return f"Label the {outputs} first, and validate again. A skip counts against the judge."
+    if report.disputed:
+        outputs = counted(len(report.disputed), "output")
+        return f"People disagree on {outputs}, which counts against the judge. Settle that first."
+    return shortfall(report.agreement)
+
+
+def validation_text(report: ValidationReport, width: int | None = None) -> str:
     agreement, cells = report.agreement, report.agreement.confusion
     state = "validated" if agreement.accepted else "not validated"
-    confusion = [
-        ("Labelled passed", str(cells.both_passed), str(cells.strict)),
-        ("Labelled failed", str(cells.lenient), str(cells.both_failed)),
-    ]
-    shares = (
-        ("Agreement", agreement.overall, f"at least {agreement.required * 100:g}%"),
-        ("On labelled passes", agreement.on_passes, f"above {CHANCE:.0%}"),
-        ("On labelled failures", agreement.on_failures, f"above {CHANCE:.0%}"),
-    )
-    measures = [(name, f"{s.right} / {s.total}", share_text(s), need) for name, s, need in shares]
-    measures.append(("Bias (+ is lenient)", "", bias_text(agreement.bias), ""))
+    lines = [plain(f"Judge {report.criterion} (version {report.version[:16]}): {state}")]
+    if agreement.kind == "rate":
+        confusion = [
+            ("Labelled passed", str(cells.both_passed), str(cells.strict)),
+            ("Labelled failed", str(cells.lenient), str(cells.both_failed)),
+        ]
+        lines.append(text_table(("", "Judge passed", "Judge failed"), confusion))
+    header = "", "Cases", "Estimate, 95% interval", "Lower bound needed"
+    lines.append(text_table(header, list(_measures(report)), width=width))
     listings = {
         "Disagreed": report.disagreed,
+        "Known to be bad, but passed by the judge": report.known_bad_passed,
         "Skipped, so counted against the judge": report.skipped,
+        "Disputed between people, so counted against the judge": report.disputed,
         "No verdict, so counted against the judge": report.unjudged,
         "Left out, because the labelled output is in no run at hand": report.not_at_hand,
     }
-    remarks = [f"{title}: {_listing(cases)}" for title, cases in listings.items() if cases]
-    commit = f"Commit {' and '.join(report.files)}."
-    remarks.append(commit if agreement.accepted else shortfall(agreement))
-    return "\n".join(
-        [
-            plain(f"Judge {report.criterion} (version {report.version[:16]}): {state}"),
-            text_table(("", "Judge passed", "Judge failed"), confusion),
-            text_table(("", "Cases", "Estimate, 95% interval", "Lower bound needed"), measures),
-            *map(plain, remarks),
-        ]
-    )
+    remarks = [f"{title}: {listing(ids, _CASES_LISTED)}" for title, ids in listings.items() if ids]
+    lines += [wrapped(plain(remark), width) for remark in (*remarks, next_step(report))]
+    return "\n".join(lines)
 
 
-def _outward(lower: float, upper: float) -> tuple[float, float]:
-    return math.floor(lower * 1000 + 1e-7) / 10, math.ceil(upper * 1000 - 1e-7) / 10
+def _measures(report: ValidationReport) -> Iterator[tuple[str, str, str, str]]:
+    def row(title: str, share: Share, needed: str = "") -> tuple[str, str, str, str]:
+        return title, f"{share.right} / {share.total}", share_text(share), needed
 
-
-def _listing(cases: tuple[str, ...]) -> str:
-    more = f" and {len(cases) - _LISTED:,} more" if len(cases) > _LISTED else ""
-    return ", ".join(cases[:_LISTED]) + more
+    agreement = report.agreement
+    overall, *others = agreement.checks
+    yield row(overall.title, overall.share, f"at least {overall.needed * 100:g}%")
+    for check in others:
+        yield row(check.title, check.share, f"above {check.needed:.0%}")
+    if agreement.kind == "rate" and agreement.on_failures != others[-1].share:
+        yield row("On all failures", agreement.on_failures)
+    if report.between_people.total:
+        yield row("Between people", report.between_people)
+    yield "Bias (+ is lenient)", "", bias_text(agreement), ""
 
 
 def judge_badge(result: Result, metric_id: str) -> str:
@@ -128,31 +141,51 @@ def judge_badge(result: Result, metric_id: str) -> str:
 
 
 def judge_notes(result: Result, quote: Quote) -> list[str]:
-    notes = [
-        _standing(metric, result.judges.get(metric.id), quote)
-        for metric in result.run.metrics
-        if metric.judged
-    ]
-    notes += [_allowance(d, result, quote) for d in result.decisions if d.bias_allowance]
-    if used := tokens_used(result.run):
-        notes.append(tokens_text(used))
-    return notes
+    notes = []
+    for metric in judges_of(result.run).values():
+        agreement, verdicts = result.judges.get(metric.id), _verdicts_on(result.run, metric)
+        notes += [
+            _standing(metric, agreement, quote),
+            _change_by_labels(metric, agreement, result, quote),
+            _order_effect(metric, verdicts, quote),
+            _unseen_parts(metric, verdicts, quote),
+        ]
+    notes += [_allowance(decision, result, quote) for decision in result.decisions]
+    if (usage := _usage_of(result.run)).tokens:
+        notes.append(usage_text(usage))
+    return [note for note in notes if note]
 
 
 def judges_json(result: Result) -> dict[str, Any]:
     """The keys that judges add to the JSON result."""
-    judged = [metric.id for metric in result.run.metrics if metric.judged]
-    return {
-        "judges": {name: msgspec.to_builtins(result.judges.get(name)) for name in judged},
-        "tokens": tokens_used(result.run),
+    judges = judges_of(result.run)
+    document = {
+        "judges": {name: msgspec.to_builtins(result.judges.get(name)) for name in judges},
+        "tokens": tokens_by_kind(_usage_of(result.run)),
     }
+    if pairwise := [metric for metric in judges.values() if metric.kind == "preference"]:
+        counts = {metric.id: _order_counts(_verdicts_on(result.run, metric)) for metric in pairwise}
+        document["order_effects"] = {
+            name: {"changed": changed, "pairs": pairs} for name, (changed, pairs) in counts.items()
+        }
+    return document
+
+
+def _usage_of(run: Run) -> Usage:
+    asks_models = any(metric.served_by for metric in run.metrics)
+    return total_usage(verdict.usage for verdict in verdicts_in(run)) if asks_models else Usage()
+
+
+def _verdicts_on(run: Run, metric: Metric) -> list[Verdict]:
+    attempts = (attempt for record in run.cases for attempt in record.attempts)
+    return [attempt.verdicts[metric.id] for attempt in attempts if metric.id in attempt.verdicts]
 
 
 def _standing(metric: Metric, agreement: Agreement | None, quote: Quote) -> str:
     judge = f"The judge of {quote(metric.id)}"
     if agreement is None or metric.validation is None:
         return f"{judge} has no validation for its current version."
-    measured = f"agreement {share_text(agreement.overall)}, bias {bias_text(agreement.bias)}"
+    measured = f"agreement {share_text(agreement.overall)}, bias {bias_text(agreement)}"
     left_out = metric.validation.uncompared
     rest = f" Not compared with it: {counted(left_out, 'label')}." if left_out else ""
     if agreement.accepted:
@@ -160,12 +193,70 @@ def _standing(metric: Metric, agreement: Agreement | None, quote: Quote) -> str:
     return f"{judge} is not validated: {measured}. {shortfall(agreement)}{rest}"
 
 
-def _allowance(decision: Decision, result: Result, quote: Quote) -> str:
-    assert decision.bounds
-    rule, figures = decision.rule, Figures(metric_of(result, decision.rule.metric))
-    moved = "adding" if rule.lower_is_better else "taking off"
-    what = "largest plausible" if rule.judge_bias == "interval" else "measured"
+def _change_by_labels(
+    metric: Metric, agreement: Agreement | None, result: Result, quote: Quote
+) -> str:
+    """A judge's errors shrink a change, by the slope of its verdicts on people's labels."""
+    change = result.differences.get(metric.id)
+    if not (change and change.estimate and agreement and agreement.accepted):
+        return ""
+    if agreement.slope is None or agreement.slope < _LEAST_USEFUL_SLOPE:
+        return ""
+    span, figures = metric.high - metric.low, Figures(metric)
+    limit = 1.0 if metric.kind == "preference" else span
+    estimate = min(max(change.estimate / agreement.slope, -limit), limit)
+    by_labels = figures.estimate(msgspec.structs.replace(change, estimate=estimate))
     return (
-        f"{quote(rule.id)} was decided on {figures.interval(decision.bounds)}, after {moved} "
-        f"{decision.bias_allowance * 100:.1f} points: the judge's {what} bias in its favour."
+        f"The judged change of {figures.estimate(change)} in {quote(metric.id)} is about "
+        f"{by_labels} by people's labels."
     )
+
+
+def _order_counts(verdicts: list[Verdict]) -> tuple[int, int]:
+    """For how many pairs the order changed the judge's answer, and how many it was asked about."""
+    asked = [int(v.facts[ORDER_MATTERED]) for v in verdicts if ORDER_MATTERED in v.facts]
+    return sum(asked), len(asked)
+
+
+def _order_effect(metric: Metric, verdicts: list[Verdict], quote: Quote) -> str:
+    changed, pairs = _order_counts(verdicts)
+    if not pairs:
+        return ""
+    return (
+        f"The order of the two outputs changed the answer of the judge of {quote(metric.id)} for "
+        f"{changed:,} of {counted(pairs, 'pair')}. Such a pair counts as a tie."
+    )
+
+
+def _unseen_parts(metric: Metric, verdicts: list[Verdict], quote: Quote) -> str:
+    count = sum(verdict.facts.get(SHOWN) == IN_PART for verdict in verdicts)
+    if not count:
+        return ""
+    return (
+        f"The judge of {quote(metric.id)} saw {counted(count, 'case')} with a placeholder for a "
+        "credential or for inline media."
+    )
+
+
+def _allowance(decision: Decision, result: Result, quote: Quote) -> str:
+    """Say how a threshold allowed for its judge's bias."""
+    rule, agreement = decision.rule, result.judges.get(decision.rule.metric)
+    if not (rule.kind == "interval_threshold" and decision.bounds and agreement):
+        return ""
+    if decision.unvalidated or decision.reason == "evaluator_not_validated":
+        return ""
+    metric, allowance = metric_of(result, rule.metric), decision.bias_allowance
+    amount = f"{allowance * 100:.1f} points" if metric.kind == "rate" else f"{allowance:.2f}"
+    decided = (
+        f"{quote(rule.id)} was decided on {Figures(metric).interval(decision.bounds)}, after "
+        f"{'adding' if rule.lower_is_better else 'taking off'} {amount}"
+    )
+    if rule.judge_bias == "estimate":
+        return (
+            f"{decided}: the judge's measured bias in its favour. {quote('judge_bias: estimate')} "
+            "gives no guarantee, since the true bias may be larger."
+        )
+    if not allowance:
+        return ""
+    more = " More labels would narrow that." if decision.state == "INSUFFICIENT_EVIDENCE" else ""
+    return f"{decided} for the judge's largest plausible bias in its favour.{more}"

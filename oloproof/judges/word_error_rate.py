@@ -1,36 +1,24 @@
 """`word_error_rate`: how far a text, or recorded speech, is from the reference words."""
 
-import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
 import jiwer
-import regex
 from msgspec.structs import replace
 from pydantic import Field, model_validator
 
 from oloproof.evaluators.base import Grader, GradingContext, ReferenceEvaluator
+from oloproof.evaluators.search import words
 from oloproof.files import ProjectFiles
-from oloproof.judges.transcripts import Listener, TranscriberSettings
+from oloproof.judges.cost import total_usage
+from oloproof.judges.transcripts import Transcriber, TranscriberSettings
 from oloproof.media.files import CorruptMediaError
-from oloproof.model.case import Case, Sample, Verdict
+from oloproof.model.case import Case, Sample, Usage, Verdict
 from oloproof.model.run import Metric
-from oloproof.model.values import ABSENT, digest, lookup, texts_in
+from oloproof.model.values import ABSENT, digest, lookup
 from oloproof.settings import SettingError
 
 MAX_REFERENCE_WORDS = 50_000
-
-# These scripts put no spaces between words, so each character counts as one.
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_WORD = regex.compile(
-    rf"(?V1)[{_UNSPACED}--\p{{P}}]\p{{M}}*|(?:[\w--{_UNSPACED}]|(?<=\d)[.,](?=\d))+"
-)
-
-
-def words(value: Any) -> list[str]:
-    """Without letter case or punctuation, which speech does not have."""
-    text = regex.sub("['’]", "", " ".join(texts_in(value)))
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
 class WordErrorRate(ReferenceEvaluator):
@@ -48,6 +36,10 @@ class WordErrorRate(ReferenceEvaluator):
     @property
     def needs_media(self) -> bool:  # type: ignore[override]
         return self.transcriber is not None
+
+    def key_variables(self) -> list[str]:
+        variable = self.transcriber and self.transcriber.key_variable
+        return [variable] if variable else []
 
     def definition(self, files: ProjectFiles) -> dict[str, Any]:
         heard = {"transcriber": self.transcriber.definition} if self.transcriber else {}
@@ -85,20 +77,20 @@ class WordErrorRate(ReferenceEvaluator):
     async def start(self, tools: GradingContext) -> Grader:
         if self.transcriber is None:
             return await super().start(tools)
-        listener, check = Listener.shared(self.transcriber, tools), self.checker(tools.files)
-        listener.connect()
+        transcriber, check = Transcriber.shared(self.transcriber, tools), self.checker(tools.files)
+        _ = transcriber.endpoint  # Opening it now reports a missing key before any call.
 
         async def grade(sample: Sample) -> Verdict:
             clips = [item for item in sample.media if (item.role, item.kind) == ("output", "audio")]
             if not clips:
                 return _worst("no output audio recorded")
+            spent: list[Usage] = []
             try:
-                heard = [await listener.hear(clip) for clip in clips]
+                said = " ".join([await transcriber.transcribe(clip, spent) for clip in clips])
             except CorruptMediaError as error:
                 return _worst(f"the output audio {error}")
-            said, tokens = " ".join(part.text for part in heard), sum(p.tokens for p in heard)
-            facts = {"transcriber_tokens": tokens} if tokens else {}
-            return replace(check(said, sample), transcript=said, facts=facts)
+            usage = total_usage(spent) if spent else None
+            return replace(check(said, sample), transcript=said, usage=usage)
 
         return grade
 
@@ -108,7 +100,7 @@ def _worst(reason: str) -> Verdict:
 
 
 def _score(reference: list[str], given: list[str]) -> Verdict:
-    """Capped at 1, because an interval needs a bounded score."""
+    """The word error rate. It is capped at 1, because an interval needs a bounded score."""
     if given == reference:
         return Verdict("scored", 0.0)
     if not given or len(given) >= 2 * len(reference):

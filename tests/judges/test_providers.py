@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oloproof.judges.rubric import read_verdict
+from oloproof.judges.prompts import pass_prompt
 from tests.fakes.providers import KEY, PROVIDERS, Anthropic, Compatible, OpenAI, Said
 from tests.judges.bench import ENV, RUBRIC, fair
 from tests.support.service import Reply
 
+read_verdict = pass_prompt(with_context=False).read
 PASS = '{"rationale": "fine", "pass": true}'
 
 

@@ -1,0 +1,166 @@
+"""Bound a judged metric by what people would have said, for a threshold to be decided on.
+
+People's mean is the judge's mean minus its bias. The run gives an interval for the first and the
+labels one for the second, and their margins are added in quadrature (Zou and Donner 2008,
+"Construction of confidence limits about effect measures", Statistics in Medicine 27). That is
+conservative here, because a sample that overstates the judge's mean overstates its bias too.
+
+Only judges whose labels looked good get this far, so the labels' interval is drawn at a fraction
+of the allowed error. `make audit` measures the error among validated judges.
+"""
+
+import math
+
+from msgspec.structs import replace
+
+from oloproof.gate.columns import PairedRuns
+from oloproof.gate.metrics import Measured, Measurer
+from oloproof.judges.agreement import bias_of, error_shares, mean_verdict
+from oloproof.judges.files import unit_of
+from oloproof.model.policy import Rule
+from oloproof.model.result import Estimate
+from oloproof.model.validation import CHANCE, Validation
+from oloproof.stats import Interval
+
+_ERROR_FOR_LABELS = 1 / 5
+_ERROR_FOR_CASES = 4 / 5
+
+
+def judged_level(rule: Rule, measurer: Measurer) -> tuple[Measured[Estimate], float]:
+    """Bound a validated judge's metric for `rule`, and say how far its bias moved the bounds."""
+    metric, confidence = measurer.runs.metrics[rule.metric], rule.inference.confidence
+    judged = measurer.level(rule.metric, rule.scope, rule.inference)
+    validation, seen = metric.validation, judged.bounds.estimate
+    if validation is None or seen is None:
+        return judged, 0.0
+    # Passing needs the labels of the rule's own slice, where the judge may err more. Failing does
+    # not, or a slice with few labels could never be shown to fail.
+    own = _within_scope(validation, rule, measurer)
+    inference = replace(rule.inference, confidence=_stricter(confidence, _ERROR_FOR_CASES))
+    bias = bias_of(validation, confidence)
+    in_favour = min(bias.least, 0.0) if rule.lower_is_better else max(bias.most, 0.0)
+
+    def at_scale(scale: float) -> Interval:
+        if rule.judge_bias == "estimate":
+            lower, upper = (end - in_favour for end in judged.at_scale(scale))
+        else:
+            strict, lenient = (people_s(labels, scale) for labels in (own, validation))
+            lower = (lenient if rule.lower_is_better else strict).lower
+            upper = (strict if rule.lower_is_better else lenient).upper
+        return Interval(clip(lower), clip(upper))
+
+    def people_s(labels: Validation, scale: float) -> Interval:
+        if metric.quantile:
+            return _quantile_by_labels(rule, measurer, labels, scale)
+        level = measurer.level(rule.metric, rule.scope, inference).at_scale(scale)
+        return mean_by_labels(labels, seen, level, confidence, complete=not judged.bounds.missing)
+
+    def clip(value: float) -> float:
+        return min(max(value, validation.low), validation.high)
+
+    lower, upper = at_scale(1)
+    estimate = min(max(seen - in_favour, lower), upper)
+    bounds = replace(judged.bounds, estimate=estimate, lower=lower, upper=upper)
+    if rule.lower_is_better:
+        allowance = upper - clip(judged.bounds.upper)
+    else:
+        allowance = clip(judged.bounds.lower) - lower
+    if rule.judge_bias == "estimate":
+        allowance = abs(in_favour)
+    return Measured(bounds, at_scale, judged.cases), max(allowance, 0.0)
+
+
+def _stricter(confidence: float, share_of_error: float) -> float:
+    return 1 - (1 - confidence) * share_of_error
+
+
+def _within_scope(validation: Validation, rule: Rule, measurer: Measurer) -> Validation:
+    if rule.scope is None:
+        return validation
+    cases = zip(measurer.runs.run.cases, measurer.within(rule.scope), strict=True)
+    units = {unit_of(record.id, record.group_id) for record, inside in cases if inside}
+    return replace(
+        validation, comparisons=tuple(r for r in validation.comparisons if r.unit in units)
+    )
+
+
+def mean_by_labels(
+    validation: Validation, seen: float, level: Interval, confidence: float, complete: bool = True
+) -> Interval:
+    """The interval for people's mean, where the judge's is `seen`, with the interval `level`.
+
+    It always holds the judge's own interval: a bias against a rule is never credited to it. If
+    the run is not `complete`, part of `level` is not chance, and the margins are simply added.
+    """
+    bias = bias_of(validation, _stricter(confidence, _ERROR_FOR_LABELS))
+    fall, rise = _unseen_moves(validation, seen)
+
+    def margin(of_level: float, of_bias: float) -> float:
+        return math.hypot(of_level, of_bias) if complete else of_level + of_bias
+
+    lower = seen - bias.most - fall - margin(seen - level.lower, bias.upper - bias.most)
+    upper = seen - bias.least + rise + margin(level.upper - seen, bias.least - bias.lower)
+    return Interval(min(lower, level.lower), max(upper, level.upper))
+
+
+def _unseen_moves(validation: Validation, seen: float) -> tuple[float, float]:
+    """How much more than the judge's mean people's may have fallen, or risen, since the labels.
+
+    A judge that misses a fifth of the failures shows only four fifths of a fall. Its misses are
+    taken at their upper bound, but at no more than the half that a validation allows.
+    """
+    labelled = mean_verdict(validation.comparisons)
+    if labelled is None:
+        return 0.0, 0.0
+    passes, failures = error_shares(validation)
+    moves = []
+    for move, grows, shrinks in (
+        (labelled - seen, failures, passes),
+        (seen - labelled, passes, failures),
+    ):
+        missed = CHANCE
+        if validation.kind == "rate":
+            missed = min(CHANCE, 2 - grows.lower - (shrinks.estimate or 0))
+        moves.append(max(move, 0.0) * missed / (1 - missed))
+    return moves[0], moves[1]
+
+
+def _quantile_by_labels(
+    rule: Rule, measurer: Measurer, validation: Validation, scale: float
+) -> Interval:
+    """Bound people's quantile by two of the judge's, which lie as far out as it may misplace cases.
+
+    If the judge overrates at most a tenth of the outputs, people's median is at least the judge's
+    40th percentile.
+    """
+    run, metric = measurer.runs.run, measurer.runs.metrics[rule.metric]
+    confidence, chosen = rule.inference.confidence, measurer.within(rule.scope)
+    inference = replace(rule.inference, confidence=_stricter(confidence, _ERROR_FOR_CASES))
+    assert metric.quantile
+
+    def judged(quantile: float) -> Interval:
+        if not 0 < quantile < 1:
+            return Interval(-math.inf, math.inf)
+        moved = replace(run, metrics=(replace(metric, quantile=quantile),))
+        return (
+            Measurer(PairedRuns(moved, None), chosen)
+            .level(metric.id, None, inference)
+            .at_scale(scale)
+        )
+
+    def misplaced(sign: int) -> float:
+        """The upper bound of the share of outputs that the judge overrates, or underrates."""
+        rows = tuple(
+            replace(
+                row,
+                label=False,
+                verdict=row.label is None
+                or row.verdict is None
+                or sign * (row.verdict - row.label) > 0,
+            )
+            for row in validation.comparisons
+        )
+        return bias_of(Validation(rows), _stricter(confidence, _ERROR_FOR_LABELS)).upper
+
+    quantile = metric.quantile
+    return Interval(judged(quantile - misplaced(1)).lower, judged(quantile + misplaced(-1)).upper)
