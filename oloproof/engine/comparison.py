@@ -14,7 +14,7 @@ from oloproof.model.errors import ConfigError, ExitCode
 from oloproof.model.policy import GateOptions, Override, Policy
 from oloproof.model.result import Result
 from oloproof.model.run import Alignment, Change, Metric, Observer, Run, SuiteDefinition
-from oloproof.suite.policy import DEFAULT_POLICIES, load_policy
+from oloproof.suite.policy import load_policy
 from oloproof.suite.suite import Suite
 from oloproof.systems.settings import SystemSettings
 
@@ -191,7 +191,7 @@ def present_policy(run: Run, files: ProjectFiles) -> Policy:
     own = run.policy
     if any(rule.place == "policy" for rule in own.rules):
         return own  # It was given in code.
-    if not set(own.files) <= set(DEFAULT_POLICIES):
+    if own.named:
         return load_policy(files, own.files) if all(map(files.exists, own.files)) else own
     policy = load_policy(files)
     return policy if policy.rules else own

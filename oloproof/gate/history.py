@@ -18,7 +18,7 @@ from oloproof.model.case import Attempt, CaseRecord, Execution, Verdict
 from oloproof.model.history import MAX_POINTS, History, Level, Mark, Point, Values
 from oloproof.model.policy import Override, Rule
 from oloproof.model.result import Result
-from oloproof.model.run import LATENCY, Metric, Run
+from oloproof.model.run import Metric, Run
 
 _SHOWN = 2.58
 """The lead, in standard errors, that chance alone gives one run in 200."""
@@ -27,11 +27,6 @@ _MAX_REASON = 500
 
 Rows = dict[str, Values]
 """By case id."""
-
-
-def can_have_mark(metric: Metric) -> bool:
-    """Whether the metric has per-case values that can be compared from one job to another."""
-    return metric.kind in ("rate", "score", "quantile") and metric.source != LATENCY
 
 
 def mark_for(baseline: Run, rule: Rule) -> Mark | None:
@@ -98,7 +93,7 @@ def extend_history(result: Result, previous: Run | None, overrides: Mapping[str,
         # Only a rule that the mark decides can lower it. If there is none, any of them can.
         guarding = [rule for rule in sharing if rule.against == "best"] or sharing
         reset = any(rule.id in overrides for rule in guarding)
-        if can_have_mark(metric := metrics[key[0]]):
+        if (metric := metrics[key[0]]).can_have_mark:
             marks.append(_next_mark(run, None if reset else previous, guarding[0], metric))
     earlier = previous.history.points if previous and previous.history else ()
     return replace(run, history=History((*earlier, point)[-MAX_POINTS:], tuple(marks)))
