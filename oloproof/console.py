@@ -89,7 +89,8 @@ def say(*lines: str) -> None:
     """Print prose as a result, escaped and wrapped."""
     from oloproof.report.figures import wrapped
 
-    show("\n".join(wrapped(line, terminal_width()) for line in lines))
+    for line in lines:
+        show(wrapped(line, terminal_width()))
 
 
 class TerminalObserver(Observer):

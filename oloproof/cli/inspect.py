@@ -8,7 +8,7 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from oloproof import options
+from oloproof import features, options
 from oloproof.console import TerminalObserver, say, show, tell, terminal_width
 from oloproof.egress import PRIVATE_REPOSITORY_EGRESS, egress_of, restrict_result
 from oloproof.files import check_outputs, write_file
@@ -44,6 +44,8 @@ def check(
     say(f"{config} is valid: {found}.")
     if not outline.policy.rules:
         say("Warning: there is no policy, so nothing will be decided. Add release.yaml.")
+    if any(metric.served_by for metric in outline.metrics):
+        say(*features.hook("model_use_estimate")(suite))
     for decision in unpassable_rules(outline):
         say(f"Warning: {unpassable_text(decision)}")
 

@@ -23,7 +23,13 @@ from oloproof.egress import PRIVATE_REPOSITORY_EGRESS, egress_of, restrict_resul
 from oloproof.engine.comparison import carry_history
 from oloproof.engine.runner import RunOptions, run_suite
 from oloproof.engine.shards import Shard, merge_runs, shard_outcome
-from oloproof.engine.stored_runs import Deciding, decide_stored, run_and_decide, save_baseline
+from oloproof.engine.stored_runs import (
+    Deciding,
+    decide_stored,
+    find_baseline,
+    run_and_decide,
+    save_baseline,
+)
 from oloproof.files import check_outputs, write_file
 from oloproof.model.errors import ConfigError, ExitCode
 from oloproof.model.policy import Override
@@ -128,20 +134,31 @@ def run(url: str | None, system_version: str | None, shard: str | None, **given:
     with request.reporting(how["baseline"], out=how["out"]):
         suite = load_suite(request.config, request.policies)
         if shard is not None:
-            aimed = suite.aimed_at(url, system_version)
-            _run_shard(aimed, Shard.parse(shard), how["reuse"], how["out"], request.as_json)
+            _run_shard(suite.aimed_at(url, system_version), Shard.parse(shard), request, **how)
         request.deliver(run_and_decide(suite, request.deciding(), url, system_version, **how))
 
 
 def _run_shard(
-    suite: Suite, shard: Shard, reuse: bool | None, out: Path | None, as_json: bool
+    suite: Suite,
+    shard: Shard,
+    request: Request,
+    *,
+    baseline: str | None,
+    baseline_url: str | None,
+    reuse: bool | None,
+    out: Path | None,
 ) -> NoReturn:
+    """Run one share. Under `replicates: auto`, the baseline says which calls are needed."""
+    if baseline_url is not None:
+        raise ConfigError("A shard takes no --baseline-url. Record that deployment with --out.")
+    asked = request.deciding()
+    old = None if baseline is None else find_baseline(baseline, asked, suite.config.project, suite)
     reuse = suite.config.reuse if reuse is None else reuse
-    piece = run_suite(suite, RunOptions(reuse=reuse, shard=shard, observer=TerminalObserver()))
+    piece = run_suite(suite, RunOptions(old, reuse, shard=shard, observer=asked.observer))
     if out:
         save_run(piece, out)
     summary, exit_code = shard_outcome(piece)
-    if as_json:
+    if request.as_json:
         tell(summary)
         show(undecided_json(piece, exit_code))
     else:

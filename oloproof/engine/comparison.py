@@ -43,8 +43,8 @@ def compare_runs(
     # Imported late, because a run loads it in the background while it waits for the system.
     from oloproof.gate.decide import decide
 
-    if baseline and baseline.id == run.id:
-        raise ConfigError(f"{run.id} would be compared with itself. Name another baseline.")
+    if baseline:
+        _require_distinct(run, baseline)
     given = run
     if baseline and suite:
         run = aligned(run, baseline, suite, observer or Observer())
@@ -78,6 +78,16 @@ def carry_history(
 def remembered_baseline(run: Run) -> str | None:
     """The id of the run that this one was last compared with."""
     return run.alignment.baseline_id if run.alignment else None
+
+
+def _require_distinct(run: Run, baseline: Run) -> None:
+    if baseline.id == run.id:
+        raise ConfigError(f"{run.id} would be compared with itself. Name another baseline.")
+    if run.imported and baseline.imported and {*run.imported.stamps} & {*baseline.imported.stamps}:
+        raise ConfigError(
+            "A results file is the very one that the baseline was read from, so it is left from "
+            "an earlier run. Delete it, and run the tool again."
+        )
 
 
 def _alignment(
@@ -142,8 +152,14 @@ def _outdated_cases(
     in_baseline = {record.id: record for record in baseline.cases}
     compared = {rule.metric for rule in run.policy.rules if compares(rule)}
     criteria = {metric.source for metric in run.metrics if metric.id in compared}
-    versions = {metric.version for metric in baseline.metrics}
-    edited = [m for m in base_suite.metrics if m.id in criteria and m.version not in versions]
+    edited = [
+        metric
+        for metric in base_suite.metrics
+        if metric.id in criteria
+        and all(
+            old.version != metric.version or old.edited_files(metric) for old in baseline.metrics
+        )
+    ]
     for record in run.cases:
         if (base := on_base.get(record.id)) is None:
             continue

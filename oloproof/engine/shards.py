@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.model.errors import ConfigError, ExitCode
-from oloproof.model.run import EGRESS_CATEGORIES, CacheCounts, Run
+from oloproof.model.run import EGRESS_CATEGORIES, CacheCounts, Metric, Run
 from oloproof.model.values import digest
 
 MAX_SHARDS = 256
@@ -50,6 +50,8 @@ def merge_runs(pieces: Sequence[Run]) -> Run:
         id=_merged_id(pieces),
         cases=tuple(cases),
         status="complete" if all(p.status == "complete" for p in pieces) else "interrupted",
+        metrics=tuple(map(_with_all_files, *(piece.metrics for piece in pieces))),
+        alignment=None,  # Each shard graded only its own share of the baseline again.
         replicates=max(piece.replicates for piece in pieces),
         budget_spent=any(piece.budget_spent for piece in pieces),
         job=None,
@@ -58,6 +60,11 @@ def merge_runs(pieces: Sequence[Run]) -> Run:
         outage=next((piece.outage for piece in pieces if piece.outage), ""),
         cache=CacheCounts(*map(sum, counts)),
     )
+
+
+def _with_all_files(*copies: Metric) -> Metric:
+    """One metric, with the files that its evaluator opened in any shard."""
+    return replace(copies[0], files={name: d for m in copies for name, d in m.files.items()})
 
 
 def _merged_id(pieces: Sequence[Run]) -> str:
@@ -70,7 +77,8 @@ def _check_belongs(piece: Run, first: Run, seen: set[int]) -> None:
     """Refuse a piece that is not another shard of the same suite, split and system."""
 
     def layout(run: Run) -> object:
-        return run.project, run.shard_count, [record.id for record in run.cases]
+        ids = [[metric.id for metric in run.metrics], [record.id for record in run.cases]]
+        return run.project, run.shard_count, ids
 
     if not piece.shard_count:
         problem = "is a whole run, not a shard"

@@ -85,7 +85,7 @@ def run_and_decide(
     if baseline_url is not None:
         old = run_live_baseline(suite, baseline_url, candidate, options)
     elif baseline is not None:
-        old = _find_baseline(baseline, asked, suite.config.project, suite)
+        old = find_baseline(baseline, asked, suite.config.project, suite)
     with Store(folder) as store:
         if old and (baseline_url or not store.has_run(old.id)):
             store.keep_as_baseline(old)
@@ -129,18 +129,16 @@ def decide_stored(
     if baseline is None:
         old = stored_baseline(run, config)
     else:
-        old = _find_baseline(baseline, asked, run.project, run)
+        old = find_baseline(baseline, asked, run.project, run)
     if gating:
         _require_policy(policy, config)
         require_applicable_rule(policy, bool(old or remembered_baseline(run)))
-    regrade = old and old.id != remembered_baseline(run) and not graded_alike(run, old)
     result = compare_runs(
         replace(run, metrics=features.hook("with_validations")(run.metrics, files)),
         old,
         policy=policy,
         policy_is_trial=named is not None,
-        # Evaluators come only from the local suite, so a run file never gets to run code.
-        suite=load_suite(config) if regrade and config.is_file() else None,
+        suite=_suite_for_regrading(run, old, config),
         observer=asked.observer,
     )
     signed = asked.accepted_by or asked.override
@@ -151,6 +149,14 @@ def decide_stored(
     return result
 
 
+def _suite_for_regrading(run: Run, baseline: Run | None, config: Path) -> Suite | None:
+    """The local suite, if there may be grading to do. A run file never gets to run its own code."""
+    if not baseline or baseline.id == remembered_baseline(run) or run.imported:
+        return None
+    needed = any(metric.judged for metric in run.metrics) or not graded_alike(run, baseline)
+    return load_suite(config) if needed and config.is_file() else None
+
+
 def _require_policy(policy: Policy, config: Path) -> None:
     if not policy.rules:
         raise ConfigError(
@@ -159,7 +165,7 @@ def _require_policy(policy: Policy, config: Path) -> None:
         )
 
 
-def _find_baseline(
+def find_baseline(
     reference: RunReference, asked: Deciding, project: str, candidate: Suite | Run
 ) -> Run:
     if not isinstance(reference, Run):
@@ -180,8 +186,12 @@ def _remember(result: Result, config: Path) -> None:
     """If the run is in the store, keep its decision there, with its baseline."""
     if not has_store(config):
         return
+    run, baseline = result.run, result.baseline
     with open_store(config) as store:
-        if store.has_run(result.run.id):
-            if result.baseline and not store.has_run(result.baseline.id):
-                store.keep_as_baseline(result.baseline)
-            store.remember_decision(result.run)
+        if not store.has_run(run.id):
+            return
+        if baseline and not store.has_run(baseline.id):
+            store.keep_as_baseline(baseline)
+        if any(metric.kind == "preference" for metric in run.metrics) and not run.withheld:
+            store.add_run(run)  # Its cases hold a pairwise judge's verdicts against this baseline.
+        store.remember_decision(run)

@@ -133,7 +133,10 @@ def _key(rule: Rule) -> tuple[str, tuple[str, str] | None, bool]:
 
 def _measured_alike(previous: Run, metric: Metric) -> bool:
     wanted = metric.id, metric.version, metric.revision
-    return any((old.id, old.version, old.revision) == wanted for old in previous.metrics)
+    return any(
+        (old.id, old.version, old.revision) == wanted and not old.edited_files(metric)
+        for old in previous.metrics
+    )
 
 
 def _rows(run: Run, rule: Rule, metric: Metric) -> Rows:

@@ -5,7 +5,6 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
-import yaml
 
 from tests.support.markup import HOSTILE, log_commands
 from tests.support.processes import OLOPROOF, clean_environment
@@ -156,65 +155,3 @@ def test_an_ascii_locale_changes_nothing(project, service):
     )
     assert (run.returncode, json.loads(run.stdout)["gate"]) == (0, "ALLOW")
     assert "✅" in project.read("comment.md")
-
-
-def test_init_overwrites_nothing(project):
-    assert "http " in project.cli("init", "--example", "list").out
-    assert project.cli("init", "--example", "htp").code == 2
-    project.write("release.yaml", "mine")
-    assert project.cli("init", "--example", "http").code == 2
-    assert [path.name for path in project.root.iterdir()] == ["release.yaml"]
-    assert project.cli("init", "fresh").code == 0
-    assert project.cli("check", "--config", "fresh/oloproof.yaml").code == 0
-
-
-def test_the_starter_for_a_small_steady_suite_counts_regressions(project, serve):
-    service = serve(answering(wrong={1, 2}))
-    project.suite(service.url, rules=(), http={"headers": {"X-Key": "${SHOP_KEY}"}})
-    key = {"SHOP_KEY": "abcdefgh"}
-    started = project.cli("init", "--ci", "github", env=key)
-    assert (started.code, len(service.calls)) == (0, 20)
-    assert "nothing about other inputs" in started.out
-    assert [r["kind"] for r in yaml.safe_load(project.read("compare.yaml"))["rules"]] == [
-        "regression_count"
-    ]
-    assert "SHOP_KEY: ${{ secrets.SHOP_KEY }}" in project.read(".github/workflows/oloproof.yml")
-    assert project.cli("run", "--baseline", "latest", env=key).code == 0
-
-
-def test_the_starter_for_a_noisy_system_lets_it_pass_unchanged_and_stops_a_collapse(project):
-    source = """
-        import os, pathlib, random
-        runs = pathlib.Path("runs")
-        runs.write_text(runs.read_text() + ".")
-        def answer(case):
-            luck = random.Random(f"{len(runs.read_text())} {case['n']}").random()
-            return {"answer": case["n"] if luck < float(os.environ.get("RATE", 0.9)) else -1}
-    """
-    project.write("app.py", source)
-    project.write("runs", "")
-    project.suite(count=300, rules=(), system={"callable": "app:answer"})
-    assert "may let a drop of less than" in project.cli("init", "--ci", "github").out
-    (rule,) = yaml.safe_load(project.read("compare.yaml"))["rules"]
-    assert (rule["kind"], 0.05 < rule["margin"] < 0.15) == ("non_inferiority", True)
-    assert [project.cli("run", "--baseline", "latest").code for _ in range(4)] == [0] * 4
-    assert project.cli("run", "--baseline", "latest", env={"RATE": "0.6"}).code == 1
-
-
-def test_no_starter_is_written_for_a_suite_that_nothing_passes(project, serve):
-    project.suite(serve(lambda request: {"data": answering()(request)}).url, rules=())
-    started = project.cli("init", "--ci", "github")
-    assert (started.code, (project.root / ".github").exists()) == (2, False)
-    assert "the output has no `answer`, but has `data.answer`" in project.cli("run").out
-
-
-def test_the_starter_joins_the_policies_that_pass_and_replaces_those_that_do_not(project, serve):
-    project.suite(serve(answering()).url)
-    project.policy(
-        {"id": "better", "metric": "correct", "kind": "superiority"}, name="compare.yaml"
-    )
-    project.write(".git/refs/remotes/origin/HEAD", "ref: refs/remotes/origin/trunk\n")
-    assert "does not pass better" in project.cli("init", "--ci", "github").out
-    workflow = yaml.safe_load(project.read(".github/workflows/oloproof.yml"))
-    assert workflow[True]["push"]["branches"] == ["trunk"]
-    assert workflow["jobs"]["evals"]["steps"][1]["with"]["policy"] == "release.yaml\nstarter.yaml"

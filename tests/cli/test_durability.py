@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from tests.support.project import answering
+from tests.support.project import NONE_BREAK, answering
 
 WRONG = set(range(0, 120, 7))
 FLOOR = {"id": "floor", "metric": "correct", "min": 0.7}
@@ -92,3 +92,43 @@ def test_resuming_does_not_mix_in_an_earlier_deployment_of_the_same_version(proj
     resumed = project.cli("run", "--reuse", "--json").json
     assert resumed["metrics"]["correct"]["passed"] == 120 - len(WRONG)
     assert resumed["cache"]["execution_hits"] == 9
+
+
+HOLDS = {
+    "id": "holds",
+    "metric": "correct",
+    "kind": "non_inferiority",
+    "margin": 0.1,
+    "about": "these_cases",
+}
+
+
+def test_a_killed_run_under_auto_resumes_in_a_later_round(project, serve):
+    service = serve(answering(WRONG))
+    project.suite(service.url, 20, [HOLDS, FLOOR], replicates="auto", concurrency={"system": 1})
+    undisturbed = project.cli("run", "--json", env={"OLOPROOF_STORE": "elsewhere"})
+    needed = len(service.calls)
+    service.requests.clear()
+    stopped_after(project, service, 50, signal.SIGKILL)
+    assert project.cli("gate", "latest").code == 5
+    resumed = project.cli("run", "--reuse", "--json")
+    assert resumed.json["metrics"] == undisturbed.json["metrics"]
+    assert 50 < needed <= len(service.calls) <= needed + 2
+
+
+def test_shards_under_auto_merge_and_gate(project, serve):
+    service = serve(answering())
+    project.suite(service.url, 30, [HOLDS, NONE_BREAK], replicates="auto")
+
+    def merged(out, *against):
+        for number in (1, 2):
+            project.cli("run", "--shard", f"{number}/2", "--out", f"{number}.json", *against)
+        assert project.cli("merge", "1.json", "2.json", "--out", out).code == 0
+
+    merged("main.json")
+    merged("same.json", "--baseline", "main.json")
+    assert project.cli("compare", "same.json", "main.json").code == 0
+    service.answer = answering(wrong={4})
+    merged("worse.json", "--baseline", "main.json")
+    compared = project.cli("compare", "worse.json", "main.json", "--json")
+    assert (compared.code, compared.json["broke"]) == (1, ["c4"])

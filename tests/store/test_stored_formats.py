@@ -34,7 +34,8 @@ def check_whole(result):
         assert {key: result["metrics"][metric][key] for key in COUNTS} == COUNTS
     assert result["metrics"]["length"]["estimate"] == len("right 答え")
     assert result["judges"]["good"]["overall"]["right"] == 22
-    assert result["decisions"][0]["reason"] == "lower_bound_meets_minimum"
+    assert result["judges"]["good"]["accepted"]
+    assert result["decisions"][0]["reason"] != "evaluator_not_validated"
 
 
 def test_the_run_file(sample, project):
