@@ -1,0 +1,245 @@
+"""Gather rows into tests with stable ids, and turn each test into a case of the run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+
+from oloproof.egress import scrub_case, scrub_execution
+from oloproof.importers.formats import PASSED, Format, Part, ResultsFile, Row, Score
+from oloproof.media_formats import without_media
+from oloproof.model import case as model
+from oloproof.model.case import Attempt, Case, CaseRecord, Execution, Failure, Verdict
+from oloproof.model.run import Metric
+from oloproof.model.values import ABSENT, MAX_NESTING, digest, nested_too_deeply
+from oloproof.secrets import excerpt, scrub
+
+MAX_RESULTS = 1_000_000
+MAX_REPLICATES = 100
+VARIANT = "variant"
+"""The slice that keeps providers, prompts, models and tasks apart."""
+ROUNDING = 1e-6
+_MAX_ID = 200
+_NO_SCORE = Score(None)
+
+
+class Test:
+    """The rows that are repeats of one test on one system."""
+
+    __slots__ = ("id", "input_digest", "name", "reference_digest", "rows", "variant")
+
+    def __init__(self, row: Row, input_digest: str, reference_digest: str) -> None:
+        self.input_digest, self.reference_digest = input_digest, reference_digest
+        self.rows: list[Row] = []
+        self.name = self.id = row.name
+        self.variant = ""
+
+
+def _rows(file: ResultsFile, found: Format) -> Iterator[Row]:
+    try:
+        for row in found.read(file):
+            for value in (row.input, row.expected, row.output, row.metadata):
+                if isinstance(value, dict | list) and nested_too_deeply(value):
+                    raise RecursionError
+            yield row
+    except (ValueError, RecursionError, OSError, OverflowError) as error:
+        cause = f"nested over {MAX_NESTING} deep" if isinstance(error, RecursionError) else error
+    except (KeyError, TypeError, AttributeError):
+        cause = "a field is absent, or of the wrong type"
+    else:
+        return
+    raise file.error(
+        f"not whole {found.tool} results ({excerpt(str(cause), 200)}). "
+        "If the file was cut off, run the tool again."
+    )
+
+
+def read_tests(files: list[ResultsFile], found: Format) -> tuple[list[Test], tuple[str, ...]]:
+    """Gather the rows into tests with ids of their own. Also return the skipped tests' names."""
+    tests: dict[tuple[object, ...], Test] = {}
+    skipped: dict[str, None] = {}
+    count = 0
+    for file in files:
+        copies: Counter[tuple[object, ...]] = Counter()
+        for row in _rows(file, found):
+            if (count := count + 1) > MAX_RESULTS:
+                raise file.error(f"more than {MAX_RESULTS:,} results. Split them into suites.")
+            asked = digest([row.task, row.name] if row.input is ABSENT else row.input)
+            reference = digest([] if row.expected is ABSENT else [row.expected], row.checks)
+            key: tuple[object, ...] = row.task, row.system, row.name, asked, reference
+            if row.repeat is not None:
+                copies[key, row.repeat] += 1
+            key = *key, copies.get((key, row.repeat), 1)
+            if key not in tests:
+                tests[key] = Test(row, asked, reference)
+            tests[key].rows.append(row)
+    for key, test in list(tests.items()):
+        if all(row.skipped for row in test.rows):
+            skipped[as_id(test.name)] = None
+            del tests[key]
+    if not tests:
+        cause = "every test was skipped" if skipped else "holds no results for single tests"
+        raise files[0].error(f"{cause}, so there is no evidence. Check how the tool was run.")
+    _name_tests(list(tests.values()), [system for file in files for system in file.systems])
+    return list(tests.values()), tuple(skipped)
+
+
+def _name_tests(tests: list[Test], order: list[tuple[Part, ...]]) -> None:
+    """Set each test's variant and id. The id leaves out whatever all of a task's systems share.
+
+    So a lone prompt or model may be edited, and its results still pair with the baseline's.
+    """
+    systems: dict[str, dict[tuple[Part, ...], None]] = defaultdict(lambda: dict.fromkeys(order))
+    contents: dict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
+    for test in tests:
+        row = test.rows[0]
+        systems[row.task][row.system] = None
+        contents[row.task, row.name].add((test.input_digest, test.reference_digest))
+    prefixes = {task: _system_names(list(found)) for task, found in systems.items()}
+    taken: Counter[str] = Counter()
+    for test in tests:
+        row = test.rows[0]
+        test.variant = as_id("/".join(filter(None, (row.task, prefixes[row.task][row.system]))))
+        if len(contents[row.task, row.name]) > 1:
+            test.name += f" ({digest(test.input_digest, test.reference_digest)[:8]})"
+        test.id = as_id(f"{test.variant}/{test.name}" if test.variant else test.name)
+        taken[test.id] += 1
+        if taken[test.id] > 1:
+            test.id += f" #{taken[test.id]}"
+
+
+def _system_names(systems: list[tuple[Part, ...]]) -> dict[tuple[Part, ...], str]:
+    names: dict[Part, str] = {}
+    for same_kind in zip(*systems, strict=True):
+        parts = list(dict.fromkeys(same_kind))
+        labels = Counter(part.label for part in parts)
+        for position, part in enumerate(parts if len(parts) > 1 else (), 1):
+            is_own = part.label and labels[part.label] == 1
+            names[part] = part.label if is_own else f"{part.label or part.kind}-{position}"
+    return {system: "/".join(names[p] for p in system if p in names) for system in systems}
+
+
+def as_id(name: str) -> str:
+    text: str = scrub(" ".join(name.split()))
+    return text if len(text) <= _MAX_ID else f"{text[: _MAX_ID - 10]}… {digest(name)[:8]}"
+
+
+def count_replicates(tests: list[Test]) -> int:
+    """The number of repeats that every case gets. Rows beyond it are combined with the others."""
+    counts = Counter(len(test.rows) for test in tests)
+    # Where a format numbers its repeats, a test with fewer was meant to have fewer. Elsewhere
+    # it has lost a row, which is missing evidence.
+    is_numbered = tests[0].rows[0].repeat is not None
+    usual = max(counts, key=lambda count: (counts[count], count))
+    return min(min(counts) if is_numbered else usual, MAX_REPLICATES)
+
+
+def scores_by_variant(tests: list[Test]) -> dict[str, set[str]]:
+    names: dict[str, set[str]] = defaultdict(set)
+    for test in tests:
+        names[test.variant].update(*(row.scores for row in test.rows))
+    # A variant whose every call failed is taken to be missing every score.
+    return {variant: own or set().union(*names.values()) for variant, own in sorted(names.items())}
+
+
+class RecordMaker:
+    """Makes the case records of one run. `metrics` are by their names in the rows."""
+
+    def __init__(
+        self,
+        tests: list[Test],
+        metrics: dict[str, Metric],
+        replicates: int,
+        found: Format,
+        slice_keys: list[str],
+    ) -> None:
+        self._metrics, self._replicates, self._slice_keys = metrics, replicates, slice_keys
+        self._scores_vary = found.scores_vary
+        self._names = scores_by_variant(tests)
+        shared = Counter((test.rows[0].task, test.name) for test in tests if test.variant)
+        self._shared = {key for key, count in shared.items() if count > 1}
+
+    def record(self, test: Test) -> CaseRecord:
+        first, count = test.rows[0], self._replicates
+        names = self._names[test.variant]
+        if self._scores_vary:
+            names = {name for row in test.rows for name in row.scores}
+        applied = [name for name in self._metrics if name in names or name == PASSED]
+        # The same test on several systems is one piece of evidence about their common inputs.
+        group = first.group_id
+        if not group and (first.task, test.name) in self._shared:
+            group = as_id(f"{first.task}/{test.name}".lstrip("/"))
+        asked = first.name if first.input is ABSENT else first.input
+        metadata = first.metadata | {VARIANT: test.variant} if test.variant else first.metadata
+        case = scrub_case(
+            Case(test.id, without_media(asked), without_media(first.expected), metadata, group)
+        )
+        slices = {key: case.slice_value(key) for key in self._slice_keys}
+        # Combining repeats lowers a pass rate, so cases pair only if they were combined alike.
+        combined = len(test.rows) > count
+        return CaseRecord(
+            id=test.id,
+            input_digest=test.input_digest,
+            reference_digest=digest(test.reference_digest, len(test.rows), count)
+            if combined
+            else test.reference_digest,
+            group_id=group,
+            slices={key: value for key, value in slices.items() if value is not None},
+            excluded=tuple(m.id for name, m in self._metrics.items() if name not in applied),
+            case=case,
+            attempts=tuple(self._attempt(test.rows[n::count], applied) for n in range(count)),
+        )
+
+    def _attempt(self, rows: list[Row], names: list[str]) -> Attempt:
+        """Usually from one row. Several count as their worst, or for a score as their mean."""
+        if not rows:
+            return Attempt(Execution(failure=Failure("ResultError", "a repeat has no result")))
+        retries = sum(row.retries for row in rows)
+        for row in rows:
+            if row.error is not None or row.skipped:
+                detail = (
+                    "this repeat was skipped" if row.error is None else excerpt(row.error, 1000)
+                )
+                failure = Failure("ResultError", "the tool reported an error", detail)
+                return Attempt(Execution(failure=failure, retries=retries))
+        verdicts = {}
+        for name in names:
+            metric = self._metrics[name]
+            found = [self._score(row, name, names) for row in rows]
+            verdicts[metric.id] = _verdict(found, metric)
+        shown = min(rows, key=lambda row: bool(row.scores.get(PASSED, _NO_SCORE).value)).output
+        execution = Execution(without_media(shown), digest=digest(shown), retries=retries)
+        return Attempt(scrub_execution(execution), verdicts)
+
+    def _score(self, row: Row, name: str, applied: list[str]) -> Score:
+        parts = self._metrics[name].settings.get("all")
+        if parts is None:
+            return row.scores.get(name, _NO_SCORE)
+        values = [row.scores.get(part, _NO_SCORE).value for part in parts if part in applied]
+        best = [_best(self._metrics[part]) for part in parts if part in applied]
+        if any(value not in (None, end) for value, end in zip(values, best, strict=True)):
+            return Score(False)
+        return _NO_SCORE if None in values else Score(True)
+
+
+def _best(metric: Metric) -> float:
+    return metric.low if metric.lower_is_better else metric.high
+
+
+def _verdict(scores: Iterable[Score], metric: Metric) -> Verdict:
+    values = []
+    worst = _NO_SCORE
+    for score in scores:
+        if score.value is None:
+            detail = excerpt(score.reason or score.rationale)
+            return Verdict("missing", failure=Failure("ResultError", "it has no score", detail))
+        values.append(score.value)
+        worst = score if score.value == min(values) else worst
+    if metric.kind == "rate" and worst.value:
+        return model.PASSED
+    reason, rationale = (text and excerpt(text, 1000) for text in (worst.reason, worst.rationale))
+    if metric.kind == "rate":
+        return Verdict("failed", reason=reason, rationale=rationale)
+    mean = fmean(values)
+    within = min(max(mean, metric.low), metric.high)
+    mean = within if abs(mean - within) <= ROUNDING else mean
+    return Verdict("scored", mean, reason, rationale=rationale)
