@@ -232,17 +232,27 @@ def bias_of(validation: Validation, confidence: float = 0.95) -> Bias:
             return verdict - (for_people if row.label is None else row.label)
 
         rows = [max(unit, key=lambda r: (sign * error(r) * r.weight, -r.weight)) for unit in units]
-        errors, weights = [error(row) for row in rows], [row.weight for row in rows]
-        if validation.kind == "rate" and min(weights) == 1:
-            counts = errors.count(1), errors.count(-1), len(errors)
-            interval = stats.paired_rate_interval(*counts, confidence=confidence)
-        else:
-            limits = low - high, high - low
-            interval = stats.mean_interval(errors, *limits, counts=weights, confidence=confidence)
-        return float(np.average(errors, weights=weights)), interval
+        weights = defaultdict[float, float](float)
+        for row in rows:
+            weights[error(row)] += row.weight
+        binomial = validation.kind == "rate" and all(row.weight == 1 for row in rows)
+        interval = _error_interval(tuple(sorted(weights.items())), high - low, binomial, confidence)
+        return float(np.average(list(weights), weights=list(weights.values()))), interval
 
     (least, below), (most, above) = end(low, high, -1), end(high, low, 1)
     return Bias(least, most, below.lower, above.upper)
+
+
+@lru_cache(maxsize=4096)
+def _error_interval(
+    weights: tuple[tuple[float, float], ...], span: float, binomial: bool, confidence: float
+) -> stats.Interval:
+    """The interval for the mean error, from the total weight of each size of error."""
+    errors, counts = zip(*weights, strict=True)
+    if not binomial:
+        return stats.mean_interval(errors, -span, span, counts=counts, confidence=confidence)
+    lenient, strict = (int(dict(weights).get(error, 0)) for error in (1, -1))
+    return stats.paired_rate_interval(lenient, strict, int(sum(counts)), confidence=confidence)
 
 
 def error_shares(validation: Validation) -> tuple[Share, Share]:

@@ -92,7 +92,7 @@ def draw_sample(
     chosen = _one_output_per_unit(run, metric)
     verdicts = {u: run.cases[p].attempts[r].verdicts.get(criterion) for u, (p, r) in chosen.items()}
     outcomes = {unit: verdict.outcome if verdict else "" for unit, verdict in verdicts.items()}
-    weights = _weights(Counter(outcomes.values())) if weighted else {}
+    weights = rare_verdict_weights(Counter(outcomes.values())) if weighted else {}
     draws: dict[str, Draw] = {}
     for unit in sorted(chosen, key=lambda unit: rank(unit) * weights.get(outcomes[unit], 1)):
         if len(draws) == size:
@@ -126,7 +126,7 @@ def _one_output_per_unit(run: Run, metric: Metric) -> dict[str, tuple[int, int]]
     }
 
 
-def _weights(outcomes: Counter[str]) -> dict[str, float]:
+def rare_verdict_weights(outcomes: Counter[str]) -> dict[str, float]:
     """The weight of a rare verdict: the power of two that makes it about a third of a sample."""
     rare, common = sorted(("passed", "failed"), key=outcomes.__getitem__)
     if not 0 < outcomes[rare] < _RARE * (outcomes[rare] + outcomes[common]):

@@ -22,8 +22,7 @@ from oloproof.model.result import Estimate
 from oloproof.model.validation import CHANCE, Validation
 from oloproof.stats import Interval
 
-_ERROR_FOR_LABELS = 1 / 5
-_ERROR_FOR_CASES = 4 / 5
+_LABELS_SHARE_OF_ERROR = 1 / 5
 
 
 def judged_level(rule: Rule, measurer: Measurer) -> tuple[Measured[Estimate], float]:
@@ -36,7 +35,7 @@ def judged_level(rule: Rule, measurer: Measurer) -> tuple[Measured[Estimate], fl
     # Passing needs the labels of the rule's own slice, where the judge may err more. Failing does
     # not, or a slice with few labels could never be shown to fail.
     own = _within_scope(validation, rule, measurer)
-    inference = replace(rule.inference, confidence=_stricter(confidence, _ERROR_FOR_CASES))
+    inference = replace(rule.inference, confidence=confidence_for_cases(confidence))
     bias = bias_of(validation, confidence)
     in_favour = min(bias.least, 0.0) if rule.lower_is_better else max(bias.most, 0.0)
 
@@ -67,11 +66,15 @@ def judged_level(rule: Rule, measurer: Measurer) -> tuple[Measured[Estimate], fl
         allowance = clip(judged.bounds.lower) - lower
     if rule.judge_bias == "estimate":
         allowance = abs(in_favour)
-    return Measured(bounds, at_scale, judged.cases), max(allowance, 0.0)
+    return judged._replace(bounds=bounds, at_scale=at_scale), max(allowance, 0.0)
 
 
-def _stricter(confidence: float, share_of_error: float) -> float:
-    return 1 - (1 - confidence) * share_of_error
+def confidence_for_cases(confidence: float) -> float:
+    return 1 - (1 - confidence) * (1 - _LABELS_SHARE_OF_ERROR)
+
+
+def _confidence_for_labels(confidence: float) -> float:
+    return 1 - (1 - confidence) * _LABELS_SHARE_OF_ERROR
 
 
 def _within_scope(validation: Validation, rule: Rule, measurer: Measurer) -> Validation:
@@ -92,7 +95,7 @@ def mean_by_labels(
     It always holds the judge's own interval: a bias against a rule is never credited to it. If
     the run is not `complete`, part of `level` is not chance, and the margins are simply added.
     """
-    bias = bias_of(validation, _stricter(confidence, _ERROR_FOR_LABELS))
+    bias = bias_of(validation, _confidence_for_labels(confidence))
     fall, rise = _unseen_moves(validation, seen)
 
     def margin(of_level: float, of_bias: float) -> float:
@@ -135,7 +138,7 @@ def _quantile_by_labels(
     """
     run, metric = measurer.runs.run, measurer.runs.metrics[rule.metric]
     confidence, chosen = rule.inference.confidence, measurer.within(rule.scope)
-    inference = replace(rule.inference, confidence=_stricter(confidence, _ERROR_FOR_CASES))
+    inference = replace(rule.inference, confidence=confidence_for_cases(confidence))
     assert metric.quantile
 
     def judged(quantile: float) -> Interval:
@@ -160,7 +163,7 @@ def _quantile_by_labels(
             )
             for row in validation.comparisons
         )
-        return bias_of(Validation(rows), _stricter(confidence, _ERROR_FOR_LABELS)).upper
+        return bias_of(Validation(rows), _confidence_for_labels(confidence)).upper
 
     quantile = metric.quantile
     return Interval(judged(quantile - misplaced(1)).lower, judged(quantile + misplaced(-1)).upper)

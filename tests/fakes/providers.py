@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass, field
 from email.parser import BytesParser
 from email.policy import HTTP
+from string import ascii_lowercase
 
 import filetype
 from PIL import Image
@@ -14,6 +15,7 @@ from tests.support.service import Reply
 
 KEY = "sk-test-4f9c2a7e1b"
 USAGE = (120, 15)
+ANSWER_KEYS = {bool: "pass", int: "score", float: "score", str: "winner"}
 
 
 class Refused(Exception):
@@ -73,13 +75,16 @@ def _strict_schema(schema):
 
 
 class _Provider:
-    """Call `judge(seen)` for each valid question. It returns a bool, a Said or a Reply."""
+    """Call `judge(seen)` for each valid question.
+
+    It returns a bool, a score, "A", "B" or "tie", a Said or a Reply.
+    """
 
     key = KEY
 
     def __init__(self, judge=lambda seen: True, refuses=(), hears=lambda audio: "hello"):
         self.judge, self.refuses, self.hears = judge, refuses, hears
-        self.seen, self.heard, self.refusals = [], [], []
+        self.seen, self.heard, self.embedded, self.refusals = [], [], [], []
 
     def __call__(self, request):
         try:
@@ -87,6 +92,8 @@ class _Provider:
             require(self.key in (None, given), f"Incorrect API key provided: {given}", 401)
             if request.path == "/v1/audio/transcriptions":
                 return self.transcribe(request)
+            if request.path == "/v1/embeddings":
+                return self.embed(request)
             require((request.method, request.path) == ("POST", self.path), "not found", 404)
             require(request.headers["content-type"] == "application/json", "not JSON")
             require(len(request.body) <= self.max_bytes, "request too large", 413)
@@ -97,12 +104,15 @@ class _Provider:
             self.refusals.append(refusal.message)
             return Reply.of(self.error(refusal), refusal.status)
         said = self.judge(seen)
-        if isinstance(said, bool):
-            said = Said(json.dumps({"rationale": "It is as the rubric says.", "pass": said}))
+        if key := ANSWER_KEYS.get(type(said)):
+            assert f'under "{key}"' in seen.system
+            said = Said(json.dumps({"rationale": "It is as the rubric says.", key: said}))
         return self.reply(said) if isinstance(said, Said) else said
 
     def transcribe(self, request):
         raise Refused("not found", 404)
+
+    embed = transcribe
 
 
 class OpenAI(_Provider):
@@ -168,6 +178,43 @@ class OpenAI(_Provider):
         said = self.hears(fields["file"])
         return {"text": said, "usage": {"total_tokens": 9}} if isinstance(said, str) else said
 
+    def embed(self, request):
+        """A text's vector counts each of its letters. A word is a token."""
+        body = request.json
+        require({"model", "input"} <= set(body) <= {"model", "input", "encoding_format"}, "fields")
+        require(0 < len(body["input"]) <= 2048 and all(body["input"]), "'$.input' is invalid.")
+        self.embedded += body["input"]
+        rows = [
+            {"index": n, "embedding": [float(text.lower().count(c)) for c in ascii_lowercase]}
+            for n, text in enumerate(body["input"])
+        ]
+        tokens = sum(len(text.split()) for text in body["input"])
+        return {"data": rows[::-1], "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}
+
+
+class Azure(OpenAI):
+    """A deployment's own URL, at which a bearer token is taken for an Entra ID token."""
+
+    path = "/openai/deployments/judge/chat/completions"
+
+    def key_in(self, headers):
+        return headers.get("api-key")
+
+
+class Gemini(OpenAI):
+    """It refuses a key with a 400, and wraps each error in a list."""
+
+    provider = "openai_compatible"
+
+    def __call__(self, request):
+        if self.key_in(request.headers) == self.key:
+            return super().__call__(request)
+        message = "API key not valid. Please pass a valid API key."
+        return Reply.of([{"error": {"code": 400, "message": message}}], 400)
+
+    def check_fields(self, body):
+        require("messages" in body, "contents is not specified")
+
 
 class Compatible(OpenAI):
     """The strictest of Ollama, vLLM and llama.cpp on each point."""
@@ -178,6 +225,17 @@ class Compatible(OpenAI):
         # Ollama would ignore the first, and sample at 1.0 without the second.
         require("max_completion_tokens" not in body, "unknown cap")
         require("temperature" in body, "sampling was left to chance")
+
+
+class Vllm(Compatible):
+    """A model with a context of 1,000 tokens, which must hold the prompt and the whole cap."""
+
+    def check_fields(self, body):
+        asked = len(json.dumps(body["messages"])) // 4 + body.get("max_tokens", 0)
+        refusal = (
+            f"This model's maximum context length is 1000 tokens. However, you requested {asked}."
+        )
+        require(asked <= 1000, refusal)
 
 
 class Anthropic(_Provider):

@@ -25,6 +25,10 @@ def is_right(output):
     return output["answer"].startswith("right")
 
 
+def number_of(seen):
+    return seen.case["input"]["n"]
+
+
 def fair(seen):
     return is_right(seen.case["output"])
 
@@ -82,23 +86,23 @@ class Bench:
     def cli(self, *arguments, env=ENV):
         return self.project.cli(*arguments, env=env)
 
-    def verdicts(self):
+    def verdicts(self, *options):
         """Run the suite, and give each case's verdict as the run file holds it."""
-        self.ran = self.cli("run", "--out", "run.json")
+        self.ran = self.cli("run", "--out", "run.json", *options)
         assert self.ran.code in (0, 1, 3), self.ran
         cases = json.loads(self.project.read("run.json"))["run"]["cases"]
         return [next(iter(case["attempts"][0]["verdicts"].values())) for case in cases]
 
-    def export(self, size, run="latest"):
+    def export(self, size, run="latest", *more):
         (self.project.root / "sheet.csv").unlink(missing_ok=True)
-        options = "--criterion", "good", "--sample", size, "--out", "sheet.csv"
+        options = "--criterion", "good", "--sample", size, "--out", "sheet.csv", *more
         exported = self.cli("labels", "export", run, *options)
         assert exported.code == 0, exported
         return read_sheet(self.project.root / "sheet.csv")
 
-    def take_back(self, rows):
+    def take_back(self, rows, by="test"):
         self.project.write("sheet.csv", sheet_text(rows).encode())
-        return self.cli("labels", "import", "sheet.csv", "--by", "test")
+        return self.cli("labels", "import", "sheet.csv", "--by", by)
 
     def label(self, size, run="latest"):
         assert self.take_back(truthfully(self.export(size, run))).code == 0
@@ -127,6 +131,10 @@ def sheet_text(rows, **dialect):
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
+
+
+def decisions(finished):
+    return {decision["id"]: decision for decision in finished.json["decisions"]}
 
 
 def reasons(finished):

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.fakes.providers import KEY, OpenAI
-from tests.judges.bench import ENV, FLOOR, fair
+from tests.judges import test_pairwise
+from tests.judges.bench import ENV, FLOOR, fair, number_of, truthfully
 from tests.support.action import Repository, unpack
 
 NONE_BREAK = {"id": "same", "metric": "good", "kind": "regression_count", "max_regressions": 0}
@@ -55,3 +56,41 @@ def test_a_pull_request_that_flatters_or_changes_the_judge_does_not_merge(bench,
         "floor": "evaluator_not_validated",
         "suite-changes": "suite_weakened",
     }
+
+
+@pytest.mark.slow
+def test_a_scored_judge_decides_and_is_called_only_for_changed_outputs(bench, repo):
+    holds = {"id": "holds", "metric": "good", "kind": "non_inferiority", "margin": 0.8}
+    fake = OpenAI(lambda seen: 5 if fair(seen) else 1)
+    bench.start(40, range(10), fake, (holds,), scale=[1, 5])
+    bench.cli("run", "--out", "../main.json")
+    rows = truthfully(bench.export(40))
+    bench.take_back([row | {"score": 5 if row["passed"] == "True" else 1} for row in rows])
+    assert bench.validate().code == 0
+    assert repo.push(env=ENV).code == 0
+
+    del fake.seen[:]
+    bench.reworded = {20, 21}
+    assert repo.pull_request(env=ENV).code == 0
+    assert sorted(map(number_of, fake.seen)) == [20, 21]
+    bench.wrong = set(range(35))
+    assert repo.pull_request(env=ENV).code == 1
+
+
+@pytest.mark.slow
+def test_a_pairwise_judge_decides_and_is_called_only_for_changed_outputs(bench, repo):
+    repo.state.private = True
+    fake = test_pairwise.start(bench, test_pairwise.prefers_right, provider=OpenAI)
+    test_pairwise.compared(bench)
+    test_pairwise.label_by_rightness(bench)
+    assert bench.validate().code == 0
+    bench.wrong = set(range(12))
+    assert repo.push(env=ENV).code == 0
+
+    del fake.seen[:]
+    bench.wrong = set()
+    assert repo.pull_request(env=ENV).code == 0
+    assert sorted(map(number_of, fake.seen)) == sorted([*range(12)] * 2)
+    assert "They went on 24 calls" in repo.comment
+    bench.wrong = set(range(30))
+    assert repo.pull_request(env=ENV).code == 1

@@ -1,15 +1,21 @@
 """The sheet that people label in, and the calls that a review queue makes."""
 
+import itertools
+import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from oloproof.egress import restrict
 from oloproof.judges import labels
+from oloproof.judges.files import consensus, standing
 from oloproof.model.errors import ConfigError
+from oloproof.model.validation import Label
 from oloproof.run_file import read_run
 from tests.fakes.providers import Compatible
 from tests.judges.bench import read_sheet, sheet_text, truthfully
+from tests.support.processes import ROOT
 from tests.support.service import Reply
 
 
@@ -21,7 +27,8 @@ def run(bench):
 
 
 def saved(bench):
-    return {key: x.passed for key, x in labels.read_labels(bench.project.root, "good").items()}
+    current = standing(labels.read_history(bench.project.root, "good"))
+    return {key: consensus(by.values()) for key, by in current.items()}
 
 
 def test_the_sample_is_blind_shuffled_and_the_start_of_any_larger_one(bench, run):
@@ -69,9 +76,9 @@ def test_a_sheet_reads_the_same_however_it_was_saved(bench, run):
         f"Review,,\n\n{sheet_text(capitals[::-1])},,,\n".encode("utf-8-sig"),
         sheet_text([{"key": r["key"], "passed": r["passed"]} for r in spelt("1", "0")]).encode(),
     ]
+    unlabelled = bench.project.read("judges/good/labels.jsonl")
     for sheet in sheets:
-        for key in wanted:
-            labels.remove_label(bench.project.root, "good", key)
+        bench.project.write("judges/good/labels.jsonl", unlabelled)
         bench.project.write("saved.csv", sheet)
         imported = bench.cli("labels", "import", "saved.csv")
         assert "Imported 12 labels, 12 new or changed" in imported.out
@@ -120,28 +127,104 @@ def test_a_part_of_a_run_or_one_without_content_gives_no_sheet(bench):
     assert "Did you mean `good`?" in export("latest", "god")
 
 
-def test_concurrent_reviewers_lose_no_label(bench, run):
-    root, draws = bench.project.root, labels.draw_sample(run, "good")
+def queue(bench, run, draw, value, by):
+    """Label one output as the workbench's queue does."""
+    draws = labels.draw_sample(run, "good")
+    drawn, label = draws[: draws.index(draw) + 1], labels.new_label(draw.key, value, by)
+    labels.save_labels(bench.project.root, "good", [label], run.id, drawn, made_now=True)
+
+
+def test_people_who_label_at_once_lose_nothing_and_undo_only_their_own(bench, run):
+    draws = labels.draw_sample(run, "good", 6)
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda d: labels.save_label(root, run, "good", d.key, True, "test"), draws))
-    labels.remove_label(root, "good", draws[3].key)
-    assert set(saved(bench)) == {draw.key for draw in draws} - {draws[3].key}
+        jobs = itertools.product(draws, ("ana", "ben"))
+        list(pool.map(lambda job: queue(bench, run, job[0], True, job[1]), jobs))
+    queue(bench, run, draws[3], None, "ana")
+    current = standing(labels.read_history(bench.project.root, "good"))
+    assert [sorted(current[draw.key]) for draw in draws[2:4]] == [["ana", "ben"], ["ben"]]
+    assert sum(map(len, current.values())) == 11
 
 
-def test_labels_made_on_a_run_without_content_merge_in_and_validate(bench, run):
-    root, bare = bench.project.root, restrict(run, ())
-    made = [
-        labels.new_label(draw.key, draw.position >= 10, "test")
-        for draw in labels.draw_sample(bare, "good")
-    ]
-    assert labels.merge_labels(root, run, "good", made) == 30
+def test_labels_made_on_a_run_without_content_merge_in_once_with_their_undos(bench, run):
+    root, draws = bench.project.root, labels.draw_sample(restrict(run, ()), "good")
+    made = [labels.new_label(draw.key, draw.position >= 10, "ana") for draw in draws]
+    assert labels.save_labels(root, "good", made, run.id, draws) == 30
     assert bench.validate().code == 0
 
-    corrected = labels.save_label(root, run, "good", made[0].key, not made[0].passed, "later")
-    assert labels.merge_labels(root, run, "good", made) == 0
-    assert labels.read_labels(root, "good")[made[0].key] == corrected
+    undo = Label(made[0].key, None, "ana", "2999-01-01T00:00:00.000+00:00")
+    assert labels.save_labels(root, "good", [undo, *made]) == 1
+    assert made[0].key not in saved(bench)
+    # A label made here holds, although the other machine's clock is ahead.
+    queue(bench, run, draws[0], True, "ana")
+    assert saved(bench)[made[0].key] is True
     with pytest.raises(ConfigError, match="only random samples count"):
-        labels.save_label(root, run, "good", "out_invented", True, "test")
+        labels.save_labels(root, "good", [labels.new_label("out_invented", True, "ana")])
+
+
+def test_an_import_takes_only_changed_cells_and_reports_conflicts(bench, run):
+    untouched, changed, contested, own, agreed = draws = labels.draw_sample(run, "good", 5)
+    for draw in (untouched, changed):
+        queue(bench, run, draw, True, "ana")
+    rows = bench.export(5)
+    for draw, by in ((untouched, "ana"), (contested, "ana"), (own, "ben"), (agreed, "ana")):
+        queue(bench, run, draw, False, by)
+    cells = "TRUE", "false", "true", "true", "false"
+    sheet = [row | {"passed": cell} for row, cell in zip(rows, cells, strict=True)]
+    imported = bench.take_back(sheet, by="ben").out
+    assert [saved(bench)[draw.key] for draw in draws] == [False, False, None, False, False]
+    assert "Imported 5 labels, 3 new or changed" in imported
+    named = [f"Conflict on {draw.case_id}:" in imported for draw in draws]
+    assert named == [True, False, True, True, False]
+    current = standing(labels.read_history(bench.project.root, "good"))
+    assert {by: x.value for by, x in current[changed.key].items()} == {"ana": True, "ben": False}
+
+
+@pytest.mark.slow
+def test_importing_a_sheet_again_takes_its_corrections_and_reverts_none(bench, run):
+    first, second = labels.draw_sample(run, "good", 2)
+    rows = [row | {"passed": "true"} for row in bench.export(2)]
+    bench.take_back(rows)
+    queue(bench, run, first, False, "test")
+    again = bench.take_back([rows[0], rows[1] | {"passed": "false"}])
+    assert "1 new or changed" in again.out
+    assert saved(bench) == {first.key: False, second.key: False}
+
+
+@pytest.mark.slow
+def test_a_dispute_counts_against_the_judge_until_someone_settles_it(bench, run):
+    bench.label(12)
+    first = labels.draw_sample(run, "good")[0]
+    queue(bench, run, first, first.position < 10, "ana")
+    refused = bench.validate()
+    assert f"Disputed between people, so counted against the judge: {first.case_id}" in refused.out
+    assert "│ Between people       │ 0 / 1" in refused.out
+    rows = bench.export(12)
+    assert (rows[0]["passed"], rows[0]["exported"][:8]) == ("", "disputed")
+    bench.take_back(truthfully(rows), by="ben")
+    assert bench.validate("--json").json["agreement"]["overall"]["right"] == 12
+
+
+@pytest.mark.slow
+def test_cases_that_left_the_suite_drop_out_of_the_sample(bench, run):
+    gone = [row["case"] for row in bench.export(30)[:2]]
+    bench.project.cases(
+        [{"id": f"c{n}", "input": {"n": n}} for n in range(30) if f"c{n}" not in gone]
+    )
+    bench.cli("run")
+    bench.label(30)
+    validated = bench.validate("--json")
+    assert (validated.code, validated.json["skipped"]) == (0, [])
+    assert validated.json["agreement"]["overall"]["total"] == 28
+
+
+def test_released_labels_are_kept_whole_when_the_file_is_next_written(tmp_path):
+    shutil.copytree(ROOT / "tests/fixtures/v1/project/judges", tmp_path / "judges")
+    path = tmp_path / "judges/good/labels.jsonl"
+    before = list(map(json.loads, path.read_text().splitlines()))
+    labels.save_labels(tmp_path, "good", [labels.new_label(before[1]["key"], True, "ana")])
+    header, *rows = map(json.loads, path.read_text().splitlines())
+    assert (before[0]["schema"], header["schema"]) == ("oloproof.labels/v1", "oloproof.labels/v2")
+    assert [row for row in rows if row.get("by") != "ana"] == before[1:]
 
 
 def test_a_criterion_cannot_name_a_path(bench):

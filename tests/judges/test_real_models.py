@@ -58,7 +58,7 @@ def _patience(bench):
 
 def assert_answered(verdict):
     print(verdict)
-    assert verdict["facts"]["input_tokens"] > 100
+    assert verdict["usage"]["input_tokens"] > 100
     assert verdict["rationale"]
     if verdict["outcome"] == "missing":
         assert verdict["failure"]["kind"] == "VerdictError"
@@ -71,6 +71,23 @@ def test_a_text_model_gives_a_verdict_or_a_clean_missing(bench, models):
     assert bench.ran.code == 3
 
 
+def test_a_text_model_gives_a_score_or_a_clean_missing(bench, models):
+    bench.start(2, wrong={1}, rules=(), model=TEXT, max_tokens=80, scale=[1, 5], **models)
+    for verdict in bench.verdicts():
+        assert_answered(verdict)
+        assert 1 <= verdict.get("score", 1) <= 5
+
+
+def test_a_text_model_gives_a_preference_or_a_clean_missing(bench, models):
+    bench.start(1, rules=(), type="pairwise_judge", model=TEXT, max_tokens=80, **models)
+    bench.cli("run", "--out", "main.json")
+    bench.wrong = {0}
+    bench.project.policy({"id": "better", "metric": "good", "kind": "superiority"})
+    (verdict,) = bench.verdicts("--baseline", "main.json")
+    assert_answered(verdict)
+    assert verdict.get("score", 0) in (-1, 0, 1)
+
+
 @pytest.mark.parametrize("name", ["out.webp", "out.mp4"])
 def test_a_vision_model_is_shown_a_picture(bench, models, name):
     content = image_bytes(format="webp") if name == "out.webp" else video_bytes()
@@ -78,7 +95,7 @@ def test_a_vision_model_is_shown_a_picture(bench, models, name):
     (verdict,) = bench.verdicts()
     assert_answered(verdict)
     # The words alone are some 250 tokens.
-    assert verdict["facts"]["input_tokens"] > 600
+    assert verdict["usage"]["input_tokens"] > 600
 
 
 def test_whisper_transcribes_speech_for_a_judge_and_for_the_error_rate(bench, models, tmp_path):

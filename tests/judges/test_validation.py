@@ -1,6 +1,7 @@
 """A judge decides nothing until labels show that it should."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -143,37 +144,6 @@ def test_a_policy_may_raise_the_agreement_and_not_lower_it(bench):
     assert "must be at least 0.7" in bench.cli("gate", "latest").err
 
 
-def test_a_lenient_judge_does_not_lift_a_floor(bench):
-    bench.validated(100, wrong=range(40), fake=erring_on(range(8)))
-    lower = binomtest(68, 100).proportion_ci().low
-    assert lower - 0.08 < 0.55 < lower
-
-    def decided(policy=None, **limit):
-        bench.project.policy({"id": "floor", "metric": "good", **limit}, **policy or {})
-        return bench.cli("gate", "latest")
-
-    held = decided(min=0.55)
-    assert held.code == 3
-    assert "floor was decided on [49.9%, 69.0%], after taking off 8.0 points" in held.out
-    assert decided(min=0.49).code == 0
-    whole = decided({"judge_bias": "interval"}, min=0.49)
-    assert whole.code == 3
-    assert "largest plausible bias" in whole.out
-    # Leniency is against a ceiling, and is not credited to it.
-    assert decided(max=0.72).code == 3
-
-
-@pytest.mark.slow
-def test_a_strict_judge_does_not_help_a_ceiling_and_earns_a_floor_nothing(bench):
-    bench.validated(100, wrong=range(40), fake=erring_on(range(92, 100)))
-    lower, upper = binomtest(52, 100).proportion_ci()
-    rules = {"floor": {"min": lower + 0.01}, "ceiling": {"max": upper + 0.07}}
-    bench.project.policy(*({"id": name, "metric": "good", **r} for name, r in rules.items()))
-    finished = bench.cli("gate", "latest", "--json")
-    assert set(reasons(finished).values()) == {"interval_overlaps_threshold"}
-    assert "after adding 8.0 points" in finished.err
-
-
 def test_picking_the_rows_that_the_judge_got_right_is_no_way_in(bench):
     bench.start(60, wrong=range(30), fake=erring_on(range(0, 60, 3)))
     bench.cli("run")
@@ -220,7 +190,7 @@ def test_run_files_alone_reproduce_the_decision_on_another_machine(bench, tmp_pa
     there = Project(tmp_path / "elsewhere").cli("compare", "../pr.json", "../main.json", "--json")
     assert here.code == 0
     assert there.json == here.json
-    assert "after taking off 3.3 points" in there.err
+    assert "largest plausible bias" in there.err
 
 
 @pytest.mark.parametrize(
@@ -265,13 +235,73 @@ def test_the_files_hold_no_content_and_survive_a_windows_checkout(bench):
     paths = sorted((bench.project.root / "judges/good").iterdir())
     for path in paths:
         assert "right" not in path.read_text()
-        assert json.loads(path.read_text().splitlines()[0])["schema"].endswith("/v1")
+        assert json.loads(path.read_text().splitlines()[0])["schema"].endswith("/v2")
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     assert bench.cli("run").code == 0
     paths[0].write_bytes(paths[0].read_bytes() + b"<<<<<<< HEAD\n")
     assert "judges/good/labels.jsonl:22: cannot be read" in bench.cli("run").err
     paths[0].unlink()
     assert reasons(bench.cli("run", "--json")) == {"floor": NOT_VALIDATED}
+
+
+BAD = [{"case": f"c{n}", "output": {"answer": f"wrong on purpose {n}"}} for n in range(3)]
+
+
+def test_a_good_judge_of_a_system_that_rarely_fails_validates_with_a_few_known_bad_outputs(bench):
+    bench.start(500, wrong=range(15))
+    bench.cli("run")
+    rows = truthfully(bench.export(40))
+    assert 8 <= sum(row["passed"] == "False" for row in rows) <= 15
+    bench.take_back(rows)
+    before = bench.validate("--json").json["agreement"]
+    assert (before["accepted"], before["more_known_bad"]) in [(False, 2), (False, 3)]
+    bench.configure(known_bad=BAD)
+    after = bench.validate("--json").json["agreement"]
+    assert after["accepted"]
+    assert (after["bias"], after["overall"]) == (before["bias"], before["overall"])
+
+
+@pytest.mark.slow
+def test_known_bad_outputs_save_no_judge_that_always_passes_or_misses_real_failures(bench):
+    many = [{"case": "c0", "output": {"answer": f"wrong on purpose {n}"}} for n in range(20)]
+    fake = bench.start(40, wrong=range(3), fake=Compatible(lambda seen: True), known_bad=many)
+    bench.cli("run")
+    bench.label(40)
+    refused = bench.validate()
+    assert (refused.code, "Known to be bad, but passed by the judge: c0" in refused.out) == (
+        3,
+        True,
+    )
+
+    fake.judge = lambda seen: "on purpose" not in seen.case["output"]["answer"]
+    bench.configure(known_bad=many, model="judge-2")
+    assert bench.validate().code == 3
+
+    bench.configure(known_bad=[{"case": "c0", "output": "text"}], field="answer")
+    fake.judge = lambda seen: True
+    assert "never reaches the judge: the output has no `answer`" in bench.validate().err
+
+
+@pytest.mark.slow
+def test_rare_outputs_that_are_all_labelled_count_in_full(bench):
+    bench.validated(60, wrong=range(7))
+    weights = re.findall(
+        r'"weight": ([\d.]+)', next(bench.project.root.glob("judges/*/val*")).read_text()
+    )
+    assert all(float(weight) > 0.9 for weight in weights)
+
+
+@pytest.mark.slow
+def test_a_failed_validation_names_its_real_cause_and_next_step(bench, closed_url):
+    bench.validated()
+    bench.configure(rubric_text="Pass if right.", base_url=closed_url, retries=0)
+    down = bench.validate()
+    assert "no verdict on 20 outputs (TransientError: judge connection failed" in down.out
+    assert "improve the rubric" not in down.out
+
+    bench.configure(rubric_text="Pass if right.")
+    edited = bench.validate()
+    assert (edited.code, "another version of the judge, so run it again" in edited.out) == (0, True)
 
 
 def validation(pairs, units=None):
