@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal, cast, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, cast, get_args
 
 from msgspec.structs import replace
 from pydantic import BeforeValidator, Field, field_validator
@@ -18,6 +18,9 @@ from oloproof.model.run import Metric, Observer
 from oloproof.model.values import ABSENT, as_json, digest, lookup, parse_json, paths_in, texts_in
 from oloproof.secrets import excerpt, scrub
 from oloproof.settings import Name, SettingError, Settings
+
+if TYPE_CHECKING:
+    from oloproof.usercode.dependencies import OpenedFiles
 
 NO_FIELD: dict[str, str | int] = {"field": "not found"}
 """The facts of a verdict on an output that lacks the graded field."""
@@ -97,6 +100,8 @@ class GradingContext:
     judge_concurrency: int
     shared: dict[str, Any] = field(default_factory=dict)
     """For state that several evaluators of one run use together."""
+    opened: dict[str, "OpenedFiles"] = field(default_factory=dict)
+    """By criterion, the files that a Python evaluator has opened."""
 
 
 class Evaluator(Settings):

@@ -14,10 +14,11 @@ from oloproof.model.values import is_number
 from oloproof.secrets import excerpt
 from oloproof.settings import Seconds, SettingError
 from oloproof.usercode.declarations import declaration_of
+from oloproof.usercode.dependencies import OpenedFiles, helper_digests
 from oloproof.usercode.host import CallRequest
 from oloproof.usercode.process import (
     CallableSetting,
-    answer_of,
+    ask,
     code_digest,
     name_of,
     open_function,
@@ -52,6 +53,8 @@ class PythonEvaluator(Evaluator):
 
     def metric(self, files: ProjectFiles) -> Metric:
         metric = super().metric(files)
+        if not isinstance(self.callable, str):
+            metric = replace(metric, files=helper_digests(self.callable))
         if not self.score_range:
             return metric
         low, high = self.score_range
@@ -67,9 +70,15 @@ class PythonEvaluator(Evaluator):
                 f"`{name_of(self.callable)}` declares a score. Set `score_range: "
                 f"{list(declared)}` on the evaluator `{self.criterion}` in the config."
             )
+        opened = tools.opened[self.criterion] = OpenedFiles(self.callable, tools.files)
+        opened.add(function.loaded.opened)
 
         async def grade(sample: Sample) -> Verdict:
-            return self._verdict((await answer_of(function, CallRequest(sample=sample))).value)
+            answer = await ask(function, CallRequest(sample=sample))
+            opened.add(answer.opened, sample)
+            if answer.failure:
+                return Verdict("missing", failure=answer.failure)
+            return self._verdict(answer.value)
 
         return grade
 

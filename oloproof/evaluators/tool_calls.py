@@ -45,7 +45,7 @@ def calls_in(value: Any) -> list[Call]:
     """The calls in a reply, a message, a call, or a list of those. Plain text has none."""
     if isinstance(value, str):
         parsed = parse_json(value.encode())
-        return calls_in(parsed) if _may_hold_a_call(parsed) else []
+        return calls_in(parsed) if may_hold_a_call(parsed) else []
     if isinstance(value, list):
         if all(isinstance(item, str) and re.fullmatch(r"[\w.:/-]+", item) for item in value):
             return [Call(name, ABSENT) for name in value]
@@ -75,7 +75,7 @@ def _calls_in_object(item: dict[str, Any]) -> list[Call]:
             parts = [inner] if isinstance(inner, dict) else inner
             chosen = parts[:1] if key in ("choices", "candidates") else parts
             return [call for part in chosen for call in calls_in(part)]
-    if item.keys() & {"content", "text"} and not _may_hold_a_call(item):
+    if item.keys() & {"content", "text"} and not may_hold_a_call(item):
         return []
     if isinstance(item.get("content"), dict | list):
         return calls_in(item["content"])
@@ -91,7 +91,7 @@ def _calls_in_message(message: dict[str, Any]) -> list[Call]:
     elsewhere = (
         v for key, v in message.items() if re.search("call|invocation|tools$", key.lower())
     )
-    if not calls and any(map(_may_hold_a_call, elsewhere)):
+    if not calls and any(map(may_hold_a_call, elsewhere)):
         raise UnknownShapeError
     return calls
 
@@ -110,7 +110,7 @@ def _as_call(item: dict[str, Any]) -> Call | None:
     return Call(name, arguments)
 
 
-def _may_hold_a_call(value: Any) -> bool:
+def may_hold_a_call(value: Any) -> bool:
     """Whether some object inside has both a name and arguments, or a list holds named ones."""
     for part in values_in(value):
         if isinstance(part, dict) and (call := _as_call(part)) and call.arguments is not ABSENT:
@@ -137,7 +137,7 @@ class ToolCalls(ReferenceEvaluator):
     def _is_reference(self, value: Any) -> bool:
         """False where only the limits apply: the case has no reference, or one for other checks."""
         optional = self._has_limits and not self.reference_path
-        return value is not ABSENT and (not optional or value == [] or _may_hold_a_call(value))
+        return value is not ABSENT and (not optional or value == [] or may_hold_a_call(value))
 
     def check_cases(self, cases: Sequence[Case], files: ProjectFiles) -> None:
         references = (lookup(case.expected, self.reference_path) for case in cases)
@@ -169,7 +169,7 @@ class ToolCalls(ReferenceEvaluator):
         if (parent := lookup(output, listing)) is ABSENT:
             parent = lookup(output, listing.rpartition(".")[0])
         names_calls = re.search("call|tool|step|action", self.field.rpartition(".")[2].lower())
-        is_silent = isinstance(parent, dict | list | str) and not _may_hold_a_call(parent)
+        is_silent = isinstance(parent, dict | list | str) and not may_hold_a_call(parent)
         return [] if names_calls and is_silent else ABSENT
 
     def checker(self, files: ProjectFiles) -> Checker:

@@ -1,72 +1,88 @@
-"""Read CSV and TSV as spreadsheets save them, and shape their cells into cases."""
+"""Read tables as people save them: CSV, TSV and workbooks. Every cell comes out as text."""
 
 import csv
 import io
-import re
-from collections.abc import Callable, Iterator
-from difflib import get_close_matches
-from functools import lru_cache
-from itertools import islice
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
-from oloproof.model.case import ROW_KEYS
-from oloproof.model.errors import ConfigError
-from oloproof.model.values import ABSENT, parse_json
-from oloproof.suite.dataset import MAX_ROW_CHARACTERS
+from oloproof.model.errors import ConfigError, suggest
 
+MAX_ROW_CHARACTERS = 16 * 1024 * 1024
 _HEADER_SEARCH_LINES = 50
 _DELIMITERS = ",;\t|"
 
+Line = tuple[int, list[str]]
+"""The cells of a row, with the number of the line that it starts on."""
+Cells = dict[Any, str]
+"""A row's cells by heading, or by number for a column that has none."""
+IsKey = Callable[[str], bool]
+"""Recognizes a heading that the header row must have."""
 
-def table_rows(
-    text: str, name: str, is_key_column: Callable[[str], bool], key_column: str
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row that is not empty, by column name, with the line it starts on.
 
-    The header is the first line with a column that `is_key_column` accepts, which passes
-    over a title and settles the delimiter. `key_column` describes it in the error.
-    """
+class NoHeaderError(ConfigError):
+    """No row near the top has the heading that was looked for."""
+
+
+def table_rows(text: str, name: str, is_key: IsKey, key_column: str) -> Iterator[tuple[int, Cells]]:
+    """Each row of a CSV or TSV that is not empty, with the line it starts on."""
+    return named_rows(text_lines(text, name, is_key), name, is_key, key_column)
+
+
+def text_lines(text: str, name: str, is_key: IsKey | None) -> Iterator[Line]:
+    """Split a CSV or TSV into rows, from its header on if it has one."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    found = _find_header(text, is_key_column)
-    if found is None:
-        first = next((line for line in text[:2000].splitlines() if line.strip()), "")[:200]
-        raise ConfigError(
-            f"{name}:1: no header row with {key_column}. The file starts with `{first}`; "
-            "add or rename the column."
-        )
-    skipped, delimiter, spaced = found
-    lines = list(islice(io.StringIO(text, newline=None), skipped, None))
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
+    lines = list(io.StringIO(text, newline=None))
+    delimiters = "\t" + _DELIMITERS if ".tsv" in name.lower() else _DELIMITERS
+    header = _find_header(lines, delimiters, is_key) if is_key else None
+    skipped, delimiter = header or (0, _likeliest_delimiter(lines, delimiters))
+    del lines[:skipped]
     if delimiter == "\t" and '"' in text and _quotes_are_text(lines):
         reader = csv.reader(lines, delimiter=delimiter, quoting=csv.QUOTE_NONE)
-    line = skipped + 1
+    else:
+        first = lines[0] if lines else ""
+        spaced = first.count(delimiter) == first.count(f"{delimiter} ") > 0
+        reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
+    number = skipped + 1
     try:
-        header = [cell.strip() for cell in next(reader)]
-        _refuse_repeated_columns(header, f"{name}:{line}")
-        line = skipped + reader.line_num + 1
         for cells in reader:
-            stripped = [cell.strip() for cell in cells]
-            if any(stripped) and stripped != header:
-                yield line, _name_cells(header, cells, f"{name}:{line}")
-            line = skipped + reader.line_num + 1
+            yield number, cells
+            number = skipped + reader.line_num + 1
     except csv.Error as error:
         raise ConfigError(
-            f"{name}:{line}: not valid CSV ({error}). Close the quotes around the cell, and "
+            f"{name}:{number}: not valid CSV ({error}). Close the quotes around the cell, and "
             "double any quote inside it."
         ) from None
 
 
-def _find_header(text: str, is_key_column: Callable[[str], bool]) -> tuple[int, str, bool] | None:
-    """Its line, its delimiter, and whether its writer puts a space after that."""
-    lines = islice(io.StringIO(text[:1_000_000], newline=None), _HEADER_SEARCH_LINES)
-    for number, line in enumerate(lines):
-        splits = {
-            d: next(csv.reader([line], delimiter=d, skipinitialspace=True), []) for d in _DELIMITERS
-        }
+def _find_header(lines: list[str], delimiters: str, is_key: IsKey) -> tuple[int, str] | None:
+    """The index of the first line that has a key column, and the delimiter that it uses."""
+    for index, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
+        splits = {d: _first_rows([line[:100_000]], d)[0] for d in delimiters}
         delimiter = max(splits, key=lambda candidate: len(splits[candidate]))
-        if any(is_key_column(cell.strip()) for cell in splits[delimiter]):
-            return number, delimiter, line.count(delimiter) == line.count(f"{delimiter} ") > 0
+        if any(is_key(cell.strip()) for cell in splits[delimiter]):
+            return index, delimiter
     return None
+
+
+def _likeliest_delimiter(lines: list[str], delimiters: str) -> str:
+    """The delimiter that splits most of the first rows into the same number of cells."""
+
+    def fit(delimiter: str) -> tuple[int, int]:
+        widths = Counter(len(row) for row in _first_rows(lines, delimiter) if len(row) > 1)
+        return max(((rows, width) for width, rows in widths.items()), default=(0, 0))
+
+    return max(delimiters, key=fit)
+
+
+def _first_rows(lines: list[str], delimiter: str) -> list[list[str]]:
+    with suppress(csv.Error):
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        return list(islice(reader, _HEADER_SEARCH_LINES))
+    return [[]]
 
 
 def _quotes_are_text(lines: list[str]) -> bool:
@@ -83,8 +99,87 @@ def _quotes_are_text(lines: list[str]) -> bool:
             if len(joined) > 1 and all(n.count("\t") == tabs > 0 and n[0] != "\t" for n in joined):
                 return True
     except csv.Error:
-        return '"' not in lines[0] and all(n.count("\t") == tabs for n in lines if n.strip())
+        whole_rows = all(line.count("\t") == tabs for line in lines if line.strip())
+        return whole_rows and not all(cell.startswith('"') for cell in lines[0].split("\t"))
     return False
+
+
+def sheet_lines(
+    data: bytes, name: str, sheet: str | None, is_key: IsKey | None, max_bytes: int
+) -> list[Line]:
+    """The rows of the named sheet, or of the only one that has a table of cases."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        if zipfile.is_zipfile(io.BytesIO(data)):
+            parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
+            if sum(part.file_size for part in parts) > max_bytes:
+                raise ConfigError(f"{name}: unpacks to more than {max_bytes >> 20} MB. Split it.")
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        if sheet is not None and sheet not in book.sheet_names:
+            remedy = suggest(sheet, book.sheet_names, "sheets")
+            raise ConfigError(f"{name}: there is no sheet `{sheet}`. {remedy}")
+        grids = {
+            title: book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+            for title in (book.sheet_names if sheet is None else [sheet])
+        }
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise ConfigError(f"{name}: not a readable workbook ({error}). Save it again.") from None
+    tables = [title for title, grid in grids.items() if _holds_table(grid, is_key)]
+    if len(tables) > 1:
+        raise ConfigError(
+            f"{name}: several sheets hold a table: {', '.join(tables)}. Choose one with `rows`, "
+            f"as in `dataset: {{path: ..., rows: {tables[0]}}}`."
+        )
+    grid = grids[tables[0]] if tables else next(filter(None, grids.values()), [])
+    return [(number, [_cell_text(cell) for cell in row]) for number, row in enumerate(grid, 1)]
+
+
+def _holds_table(grid: list[list[Any]], is_key: IsKey | None) -> bool:
+    cells = (str(cell).strip() for row in grid[:_HEADER_SEARCH_LINES] for cell in row)
+    return any(map(is_key or bool, cells))
+
+
+def _cell_text(cell: Any) -> str:
+    """A workbook's cell as a spreadsheet would write it in a CSV, with dates in ISO form."""
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    if isinstance(cell, float):
+        return f"{cell:.0f}" if cell.is_integer() else f"{cell:.15g}"
+    return str(cell)
+
+
+def named_rows(
+    lines: Iterable[Line], name: str, is_key: IsKey, key_column: str, numbers: Collection[int] = ()
+) -> Iterator[tuple[int, Cells]]:
+    """The rows below the header, which is the first row with a key column.
+
+    `key_column` describes that column in the error. `numbers` are columns to give by number too.
+    """
+    filled = (line for line in lines if any(map(str.strip, line[1])))
+    first = ""
+    for number, cells in islice(filled, _HEADER_SEARCH_LINES):
+        header, first = [cell.strip() for cell in cells], first or ",".join(cells)[:200]
+        if any(map(is_key, header)):
+            _refuse_repeated_columns(header, f"{name}:{number}")
+            break
+    else:
+        problem = f"{name}:1: no header row with {key_column}."
+        raise NoHeaderError(f"{problem} The file starts with `{first}`.", public=problem)
+    columns: dict[Any, int] = {heading: at for at, heading in enumerate(header) if heading}
+    columns |= {column: column - 1 for column in numbers if column <= len(header)}
+    used = set(columns.values())
+    for number, cells in filled:
+        if cells[0].strip() == header[0] and [cell.strip() for cell in cells] == header:
+            continue  # Files that were joined repeat their header.
+        for at, cell in enumerate(cells):
+            is_row_number = at == 0 and cell.isdecimal()
+            if at not in used and cell.strip() and not is_row_number:
+                raise ConfigError(
+                    f"{name}:{number}: cell {at + 1} is under no column name. Put quotes around "
+                    "a cell that holds the delimiter, or name the column."
+                )
+        yield number, {key: cells[at] if at < len(cells) else "" for key, at in columns.items()}
 
 
 def _refuse_repeated_columns(header: list[str], place: str) -> None:
@@ -97,86 +192,23 @@ def _refuse_repeated_columns(header: list[str], place: str) -> None:
             )
 
 
-def _name_cells(header: list[str], cells: list[str], place: str) -> dict[str, str]:
-    for index, cell in enumerate(cells):
-        unnamed = index >= len(header) or not header[index]
-        row_number = index == 0 and re.fullmatch(r"\d+", cell)
-        if unnamed and cell.strip() and not row_number:
+def numbered_rows(lines: Iterable[Line], name: str) -> Iterator[tuple[int, Cells]]:
+    """The rows of a table that has no header, with their cells numbered from 1."""
+    filled = (line for line in lines if any(map(str.strip, line[1])))
+    top = list(islice(filled, _HEADER_SEARCH_LINES))
+    if not top:
+        return
+    counts = [sum(bool(cell.strip()) for cell in cells) for _, cells in top]
+    if counts[0] == 1 < min(counts[-3:]):
+        raise ConfigError(
+            f"{name}:{top[0][0]}: this row has one cell, and may be a title. Remove it, or fill "
+            "it in."
+        )
+    width = len(top[0][1])
+    for number, cells in chain(top, filled):
+        if len(cells) != width:
             raise ConfigError(
-                f"{place}: cell {index + 1} is under no column name. Put quotes around a cell "
-                "that holds the delimiter, or name the column."
+                f"{name}:{number}: this row has {len(cells)} cells, and the first has {width}. "
+                "Put quotes around a cell that holds the delimiter, and remove any title."
             )
-    padded = cells + [""] * (len(header) - len(cells))
-    return {column: cell for column, cell in zip(header, padded, strict=False) if column}
-
-
-_INPUT_COLUMN = re.compile(r"input(\.[^\n]+|:json)?", re.IGNORECASE)
-
-
-def table_case_rows(text: str, name: str) -> Iterator[tuple[int, Any]]:
-    def is_input(column: str) -> bool:
-        return _INPUT_COLUMN.fullmatch(column) is not None
-
-    for line, cells in table_rows(text, name, is_input, "an `input` or `input.NAME` column"):
-        row: dict[str, Any] = {}
-        try:
-            for column, cell in cells.items():
-                path, is_json = _parse_column(column)
-                if _is_note(path[0]):
-                    continue
-                if (value := _value(cell, path, is_json, column)) is not ABSENT:
-                    _place(row, path, value)
-            if not any(cell.strip() for column, cell in cells.items() if is_input(column)):
-                raise ValueError("this row has no input. Fill it in, or remove the row")
-        except ValueError as error:
-            raise ConfigError(f"{name}:{line}: {error}.") from None
-        yield line, row
-
-
-@lru_cache(maxsize=4096)
-def _parse_column(column: str) -> tuple[tuple[str, ...], bool]:
-    is_json = column.lower().endswith(":json")
-    root, *keys = (part.strip() for part in (column[:-5] if is_json else column).split("."))
-    if not root.islower():
-        # `Input.Message` was capitalised as a heading; `Input.userId` keeps its own spelling.
-        keys = [
-            key.lower() if key.isupper() or key in (key.title(), key.capitalize()) else key
-            for key in keys
-        ]
-    return (root.lower().replace(" ", "_"), *keys), is_json
-
-
-@lru_cache(maxsize=4096)
-def _is_note(root: str) -> bool:
-    """People keep remarks beside their cases. A near miss of a key is kept, to be refused."""
-    near = get_close_matches(root, ROW_KEYS, cutoff=0.7)
-    return not near and not re.search(r"input|expect|group|meta|(^|_)id$", root)
-
-
-def _value(cell: str, path: tuple[str, ...], is_json: bool, column: str) -> Any:
-    text = cell.strip()
-    if not text:
-        return "" if path[0] == "input" and not is_json else ABSENT
-    if path[0] in ("id", "group_id"):
-        return text
-    if path[0] == "expected" and text in ("null", "NULL"):
-        return None
-    # A named input is what a person would type to the system, even if it looks like JSON.
-    structured = text[0] in "[{" and (path[0] != "input" or len(path) == 1)
-    if is_json or structured:
-        value = parse_json((text.lower() if text in ("TRUE", "FALSE") else text).encode())
-        if value is not ABSENT:
-            return value
-        if is_json:
-            raise ValueError(f"the cell under `{column}` is not valid JSON. Fix it")
-    return text if path[0] == "metadata" else cell
-
-
-def _place(row: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
-    for key in path[:-1]:
-        row = row.setdefault(key, {})
-        if not isinstance(row, dict):
-            break
-    if not isinstance(row, dict) or path[-1] in row:
-        raise ValueError(f"two columns both fill `{'.'.join(path)}`. Keep one of them")
-    row[path[-1]] = value
+        yield number, dict(enumerate(cells, 1))

@@ -93,10 +93,10 @@ def test_a_legacy_encoding_is_named_not_guessed(tmp_path):
         ("a.csv", "id,input\n", "there are no cases"),
         ("a.jsonl", '{"input": 1}\n{"input": ', ":2: not valid JSON"),
         ("a.jsonl", '{"input": 1, "input": 2}', "line 1 column 2 and line 1 column 14"),
-        ("a.jsonl", '{"id": 1, "input": 1}\n\n{"id": "1", "input": 2}', ":3: .* at line 1"),
+        ("a.jsonl", '{"id": 1, "input": 1}\n\n{"id": "1", "input": 2}', ":3: .* at .*a.jsonl:1"),
         ("a.jsonl", '{"input": 1, "expceted": 1}', "Did you mean `expected`"),
         ("a.jsonl", '{"input": NaN}', "NaN is not a JSON number"),
-        ("a.jsonl", '{"expected": 1}', "has no `input`"),
+        ("a.jsonl", '{"expected": 1}', "has no input"),
         ("a.jsonl", '{"input": "\\ud800"}', ":1: .*cannot be stored"),
         ("a.jsonl", '"hello"', "must be an object"),
         ("a.csv", "question,answer\nq,a\n", "no header row with an `input`"),
@@ -106,7 +106,7 @@ def test_a_legacy_encoding_is_named_not_guessed(tmp_path):
         ("a.csv", "input,expected\n,1\n", ":2: this row has no input"),
         ("a.csv", "input,expcted.a\n1,2\n", "Did you mean `expected`"),
         ("a.csv", "input,Conversation group\n1,2\n", "unknown key `conversation_group`"),
-        ("a.xlsx", "PK", "Export it as CSV"),
+        ("a.xlsx", "PK", "not a readable workbook"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_place(tmp_path, name, content, said):
