@@ -45,6 +45,8 @@ from oloproof.model.values import (
 from oloproof.secrets import excerpt
 from oloproof.settings import Lower, SettingError
 
+MAX_CLASSES = 1000
+
 # No leading zeros: `0042` is a code, not the number 42.
 _NUMERAL = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 # As spreadsheets write them: commas between thousands, or a decimal comma.
@@ -170,6 +172,15 @@ class LabelMatch(ExactMatch):
 
     def true_label(self, case: Case) -> str:
         return self.label_digest(lookup(self.extracted(case).expected, self.reference_path))
+
+    def check_labels(self, cases: Sequence[Case], label: str | None) -> None:
+        """Raise SettingError unless the cases have `label`, or few enough labels to average."""
+        labels = {self.true_label(case) for case in cases if self.grades(case)}
+        if label is None and len(labels) > MAX_CLASSES:
+            message = f"there are {len(labels):,} labels, and an average may have {MAX_CLASSES:,}."
+            raise SettingError(f"{message} Check that `source` compares labels.", "source")
+        if label is not None and self.label_digest(label) not in labels:
+            raise SettingError("no case has this label as its reference. Check it.", "label")
 
     def reference_fault(self, reference: Any) -> str | None:
         if isinstance(reference, dict | list):

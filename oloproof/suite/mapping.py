@@ -90,7 +90,7 @@ def _is_blank(value: Any) -> bool:
     """Whether the value was made from empty cells alone."""
     if value and isinstance(value, dict | list):
         return all(map(_is_blank, value.values() if isinstance(value, dict) else value))
-    return value == ""
+    return isinstance(value, str) and not value
 
 
 class Mapper:
