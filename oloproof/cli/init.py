@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 import webencodings
@@ -153,7 +154,7 @@ def _with_auto_replicates(config: bytes) -> bytes:
     """Set `replicates: auto` in a config's text, and leave every other byte as it is."""
     text, encoding = webencodings.decode(config, "utf-8")
     byte_order_mark = config.removesuffix(text.encode(encoding.name))
-    root = yaml.compose(text, yaml.BaseLoader)
+    root: Any = yaml.compose(text, yaml.BaseLoader)
     newline = "\r\n" if "\r\n" in text else "\n"
     if value := next((value for key, value in root.value if key.value == "replicates"), None):
         start, end = value.start_mark.index, value.end_mark.index

@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from oloproof.github.artifacts import pack
 from tests.support.browser import serving
 
 SAMPLES = sorted((Path(__file__).parents[1] / "fixtures").iterdir())
@@ -53,7 +54,7 @@ def test_the_store_with_its_caches_and_the_labels(sample, project, no_judge):
     check_whole(project.cli("gate", "latest", "--json").json)
     rerun = project.cli("run", "--reuse", "--json", env=no_judge).json
     check_whole(rerun)
-    assert (rerun["cache"]["execution_hits"], rerun["cache"]["judgment_misses"]) == (23, 0)
+    assert (rerun["cache"]["execution_hits"], rerun["calls"]["judge"]) == (23, 0)
 
 
 def test_the_baseline_artifact(sample, repo, no_judge):
@@ -63,8 +64,22 @@ def test_the_baseline_artifact(sample, repo, no_judge):
     )
     step = repo.pull_request(env=no_judge)
     check_whole(step.result)
-    assert (step.code, step.result["changes"]) == (0, [])
+    assert (step.result["decisions"][1]["state"], step.result["changes"]) == ("PASS", [])
     assert step.result["differences"]["correct"]["paired"] == 23
+
+
+def test_a_baseline_is_graded_again_by_an_evaluator_that_was_fixed(repo, project):
+    """Every other answer is ten times too large, and version 1 of `contains` passed them all."""
+    shutil.copytree(SAMPLES[0] / "lenient", project.root, dirs_exist_ok=True)
+    assert project.read("run.json").count('"outcome":"passed"') == 10
+    pushed = repo.state.add_run("push", repo.commit(), "main")
+    archive = pack({"run.json": (project.root / "run.json").read_bytes()})
+    repo.state.add_artifact(pushed, "oloproof-baseline-demo", archive)
+    repo.commit()  # The base is one commit past the baseline, so its own suite is read too.
+    by_cli = project.cli("run", "--baseline", "run.json", "--json").json
+    for result in (by_cli, repo.pull_request().result):
+        assert (result["gate"], result["changes"], result["broke"]) == ("ALLOW", [], [])
+        assert result["baseline_metrics"]["correct"]["passed"] == 5
 
 
 def test_the_artifact_of_a_pull_request(sample, repo):
