@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from oloproof import features
 from oloproof.gate.rule_kinds import compares
 from oloproof.model.result import Decision, Difference, Outlook, Result
 from oloproof.report.escape import quote
@@ -10,6 +11,7 @@ from oloproof.report.wording import (
     absent_baseline,
     concerns,
     finding,
+    is_loss,
     is_regression,
     metric_of,
     subject,
@@ -70,8 +72,14 @@ def _step(decision: Decision, result: Result, remedies: Remedies) -> str:
         return remedies.get_baseline
     if reason == "break_not_confirmed":
         return f"The baseline needs {quote('replicates: auto')} too. {remedies.get_baseline}"
+    if reason == "evaluator_not_validated":
+        criterion = quote(metric_of(result, rule.metric).source)
+        return (
+            f"Label a sample for {criterion} with {quote('oloproof labels export')}, "
+            f"then run {quote('oloproof evaluators validate')}."
+        )
     if reason in _FIXED_STEPS:
-        return _FIXED_STEPS[reason].format(metric=quote(rule.metric))
+        return _FIXED_STEPS[reason]
     if isinstance(bounds, Difference) and bounds.baseline_missing > bounds.missing:
         return f"The baseline is missing too many cases. {remedies.get_baseline}"
     if result.run.outage:
@@ -85,10 +93,6 @@ _FIXED_STEPS = {
     "value_outside_range": "Widen the metric's range to hold every value, or fix the system.",
     "latency_not_comparable": "Time both sides in one job, with a baseline URL.",
     "budget_spent": f"Raise {quote('budget')} in the suite, and run again.",
-    "evaluator_not_validated": (
-        f"Label a sample for {{metric}} with {quote('oloproof labels export')}, "
-        f"then run {quote('oloproof evaluators validate')}."
-    ),
 }
 
 
@@ -106,21 +110,30 @@ def _fix(decision: Decision, result: Result) -> str:
         broke = any(metric.source in move.criteria for move in result.broke)
         if broke and is_regression(decision):
             return "Fix the cases that broke, and run again."
+        if is_regression(decision) and (result.flaky or result.unconfirmed):
+            return "Fix the cases that now pass less often, and run again."
         return FIX_FAILURES
     return f"{'Lower' if rule.lower_is_better else 'Raise'} {subject(rule)}, and run again."
 
 
 def _ways_to_settle(decision: Decision, result: Result, remedies: Remedies) -> list[str]:
-    assert decision.outlook
-    lead = f"{subject(decision.rule)}: {finding(decision, result)}."
-    by_cases, by_replicates = cases_outlook(decision.outlook), replicates_outlook(decision)
-    if decision.outlook.state != "PASS":
-        return [f"{lead} {by_cases} {_fix(decision, result)}"]  # More evidence would not pass it.
-    if compares(decision.rule) and decision.outlook.more_cases:
+    """The steps for a rule whose interval lies across its limit."""
+    rule, outlook = decision.rule, decision.outlook
+    assert outlook
+    lead = f"{subject(rule)}: {finding(decision, result)}."
+    if is_loss(decision) and result.run.auto:
+        return [f"{lead} {_fix(decision, result)}"]  # It has had all the calls that could help.
+    if result.run.imported:
+        return [f"{lead} {features.hook('results_repeats')(result)}"]
+    by_cases = f"{lead} {cases_outlook(outlook)}"
+    if outlook.state != "PASS":
+        return [f"{by_cases} {_fix(decision, result)}"]
+    by_replicates = replicates_outlook(decision, result.run.auto)
+    if compares(rule) and outlook.more_cases:
         by_cases = f"{by_cases} {remedies.add_cases}".strip()
-    if compares(decision.rule) and by_replicates:
+    if compares(rule) and by_replicates:
         by_replicates += " The baseline must be recorded that way too."
-    return list(filter(None, [f"{lead} {by_cases}", by_replicates]))
+    return list(filter(None, [by_cases, by_replicates]))
 
 
 def cases_outlook(outlook: Outlook) -> str:
@@ -131,19 +144,20 @@ def cases_outlook(outlook: Outlook) -> str:
     return f"About {more} would settle it, as a {outlook.state} at these rates."
 
 
-def replicates_outlook(decision: Decision) -> str:
+def replicates_outlook(decision: Decision, auto: bool = False) -> str:
     """What more calls a case would do instead, if they would help, and which way is cheaper."""
     rule, outlook = decision.rule, decision.outlook
     if outlook is None or outlook.replicates is None:
         return ""
-    step = f"Or set {quote(f'replicates: {outlook.replicates}')}"
+    settings = [] if auto else [quote(f"replicates: {outlook.replicates}")]
     if rule.inference.about != "these_cases":
-        step += (
-            f", and {quote('about: these_cases')} on {quote(rule.id)}, "
-            "which narrows the claim to the listed cases"
-        )
-    own, other = outlook.calls_with_replicates, outlook.calls_with_cases
-    if own and other:
-        cheaper = "That is cheaper" if own <= other else "Cases are cheaper"
-        return f"{step}. {cheaper}: {min(own, other):,} calls a run against {max(own, other):,}."
-    return f"{step}. That takes {counted(own, 'call')} a run." if own else f"{step}."
+        claim = f"{quote('about: these_cases')} on {quote(rule.id)}"
+        settings.append(f"{claim}, which narrows the claim to the listed cases")
+    if not settings:
+        return ""
+    step = f"{'Or' if outlook.more_cases else 'Instead,'} set {', and '.join(settings)}."
+    own, other = outlook.calls_with_replicates or 0, outlook.calls_with_cases
+    if not other:
+        return f"{step} That takes {counted(own, 'call')} a run."
+    cheaper = "That is cheaper" if own <= other else "Cases are cheaper"
+    return f"{step} {cheaper}: {min(own, other):,} calls a run against {max(own, other):,}."

@@ -36,11 +36,11 @@ class Figures:
         if bounds.estimate is None:
             return ""
         unit = self.change_unit if isinstance(bounds, Difference) else self.unit
-        return self._number(bounds.estimate, bounds, round) + ("%" if _relative(bounds) else unit)
+        return self._number(bounds.estimate, bounds, round) + ("%" if is_relative(bounds) else unit)
 
     def interval(self, bounds: Bounds) -> str:
         """The bounds, rounded outward."""
-        in_percent = _relative(bounds) if isinstance(bounds, Difference) else self._is_share
+        in_percent = is_relative(bounds) if isinstance(bounds, Difference) else self._is_share
         unit = "%" if in_percent else ""
         lower = self._number(bounds.lower, bounds, lambda x: math.floor(x + 1e-7))
         upper = self._number(bounds.upper, bounds, lambda x: math.ceil(x - 1e-7))
@@ -62,7 +62,7 @@ class Figures:
         sign = "+" if isinstance(bounds, Difference) else ""
         if math.isinf(value):
             return f"{sign}∞" if value > 0 else f"{self._minus}∞"
-        scale, places = (100, 1) if _relative(bounds) else (self._scale, self._places(bounds))
+        scale, places = (100, 1) if is_relative(bounds) else (self._scale, self._places(bounds))
         rounded = to_whole(value * scale * 10**places) / 10**places
         return f"{rounded:{sign}.{places}f}".replace("-", self._minus)
 
@@ -77,7 +77,7 @@ class Figures:
         return min(12, max(0, 2 - math.floor(math.log10(size)))) if size else 0
 
 
-def _relative(bounds: Bounds) -> bool:
+def is_relative(bounds: Bounds) -> bool:
     return isinstance(bounds, Difference) and bounds.relative
 
 

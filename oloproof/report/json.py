@@ -2,21 +2,23 @@
 
 import json
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from oloproof import features
-from oloproof.model.result import Bounds, CaseMove, Decision, Measures, Result
-from oloproof.model.run import Run
+from oloproof.model.result import Bounds, Decision, Measures, Result
+from oloproof.model.run import Imported, Run
 from oloproof.report.figures import is_approximate
+from oloproof.report.notes import hints
+from oloproof.report.view import case_lists
 
 SCHEMA = "oloproof.result/v1"
 
 
 def result_json(result: Result) -> str:
     run = result.run
+    ids = {found.name: [move.after.id for move in found.cases] for found in case_lists(result)}
     return dumps(
         {
             "schema": SCHEMA,
@@ -34,16 +36,15 @@ def result_json(result: Result) -> str:
             "slices": {name: _measures(part) for name, part in result.slices.items()},
             "collapsed": [{"metric": metric, "slice": name} for metric, name in result.collapsed],
             "changes": [_fields(change) for change in result.changes],
-            "broke": _ids(result.broke),
-            "unconfirmed": _ids(result.unconfirmed),
-            "worsened": {metric: _ids(moves) for metric, moves in result.worsened.items()},
-            "fixed": _ids(result.fixed),
-            "flaky": _ids(result.flaky),
+            **{name: ids.get(name, []) for name in ("broke", "unconfirmed", "fixed", "flaky")},
+            "worsened": {metric: ids.get(f"worsened/{metric}", []) for metric in result.worsened},
+            "hints": hints(result),
             "missing": {c: [r.id for r in found] for c, found in result.missing_causes.items()},
             "attempt": run.options.attempt,
             "copies": result.copies,
             "calls": _fields(result.calls),
             "cache": _fields(run.cache),
+            **({"imported": _imported(run.imported)} if run.imported else {}),
             **features.hook("judges_json")(result),
         }
     )
@@ -64,8 +65,8 @@ def dumps(document: Any) -> str:
     return json.dumps(document, indent=2, allow_nan=False).replace("##", r"#\u0023")
 
 
-def _ids(moves: Sequence[CaseMove]) -> list[str]:
-    return [move.after.id for move in moves]
+def _imported(imported: Imported) -> dict[str, Any]:
+    return {key: getattr(imported, key) for key in ("tool", "model_graded", "skipped")}
 
 
 def _fields(record: msgspec.Struct) -> dict[str, Any]:
@@ -93,7 +94,7 @@ def _decision(decision: Decision) -> dict[str, Any]:
         "accepted_by": decision.accepted_by,
         "bias_allowance": decision.bias_allowance or None,
         "about": rule.inference.about if rule.metric else None,
-        "bounds": decision.bounds and _bounds(decision.bounds),
+        "bounds": _bounds(decision.bounds) if decision.bounds and not rule.for_each else None,
         "override": decision.override and _fields(decision.override),
         "overridable": decision.overridable or None,
         "failing_slices": decision.failing_slices or None,

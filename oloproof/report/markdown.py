@@ -32,7 +32,8 @@ from oloproof.report.view import (
 MAX_BYTES = 65_000
 """GitHub takes 65,535 in a comment or a check run. The rest is room for a marker."""
 _ROWS_TO_TRY = (50, 20, 10, 3, 1)
-_OPEN_ROWS = 10
+_FEW_ROWS = 10
+_SLICE_ROWS = 20
 _CELL = 160
 _STATES = {
     "PASS": "✅ PASS",
@@ -121,14 +122,14 @@ def _body(result: Result, summary: Summary, framing: Framing, rows: int) -> Iter
         yield f"**Next:** {steps[0]}" if len(steps) == 1 else f"**Next:**{listed}"
     if summary.changes:
         yield _changes(summary, rows * 3)
-    sections = [(title, moves) for title, moves in _case_sections(summary) if moves]
-    for number, (title, moves) in enumerate(sections):
-        is_the_cause = number == 0 and result.exit_code == 1 and len(moves) <= _OPEN_ROWS
-        yield _folded(title, _cases(moves, result, framing, rows), is_the_cause)
+    sections = [section for section in _case_sections(summary, rows) if section[1]]
+    for number, (title, moves, room) in enumerate(sections):
+        is_the_cause = number == 0 and result.exit_code == 1 and len(moves) <= _FEW_ROWS
+        yield _folded(title, _cases(moves, result, framing, room), is_the_cause)
     if summary.missing:
         yield _missing(summary, rows, len(result.missing_causes))
     if summary.slices:
-        slices = summary.slices[: rows * 3]
+        slices = summary.slices[: min(rows, _SLICE_ROWS)]
         yield _folded("By slice", _intervals(slices, summary.slice_rows, summary, framing, False))
     if summary.rulings:
         yield _rules(summary, rows * 3)
@@ -165,12 +166,14 @@ def _intervals(rows: list[Row], total: int, summary: Summary, framing: Framing, 
         columns[f"Change, {interval}"] = [_figure_cell(row.change) for row in rows]
     else:
         columns[f"{framing.after}, {interval}"] = [_figure_cell(row.level) for row in rows]
-    plots = [(row.change or row.level).plot if row.is_share else None for row in rows]
+    plots = [(row.change or row.level).plot if row.shares_axis else None for row in rows]
     if first := next(filter(None, plots), None):
         axis = _unbroken(f"`{axis_text(first)}`")
         columns[axis] = [f"`{plot_text(plot)}`" if plot else "" for plot in plots]
     if ruled:
-        columns["Decision"] = ["<br>".join(map(_verdict, _rulings(r))) or "No rule" for r in rows]
+        columns["Decision"] = [
+            "<br>".join(dict.fromkeys(map(_verdict, _rulings(r)))) or "No rule" for r in rows
+        ]
     return _table(columns, total)
 
 
@@ -200,8 +203,8 @@ def _verdict(ruling: Ruling) -> str:
     return f"{state}{f' ({ruling.aside})' if ruling.aside else ''}: {ruling.finding}"
 
 
-def _case_sections(summary: Summary) -> Iterator[tuple[str, Sequence[CaseMove]]]:
-    """Each list's title and cases. Old failures show only when they count against a rule."""
+def _case_sections(summary: Summary, rows: int) -> Iterator[tuple[str, Sequence[CaseMove], int]]:
+    """Each list's title, cases and room. Old failures show only if they count against a rule."""
     on_levels = (ruling for row in summary.rows for ruling in row.level.rulings)
     failures_matter = not summary.compared or any(r.state != "PASS" for r in on_levels)
     failures_matter = failures_matter or any(FIX_FAILURES in step for step in summary.steps)
@@ -210,16 +213,18 @@ def _case_sections(summary: Summary) -> Iterator[tuple[str, Sequence[CaseMove]]]
         if name == "failed" and failures_matter:
             rest = unlisted_failures(summary)
             noun = "case" if len(rest) == found.count else "other case"
-            yield f"{counted(len(rest), noun)} failed", rest
+            yield f"{counted(len(rest), noun)} failed", rest, rows
+        elif name == "flaky" and not found.is_news:
+            yield f"Noise: {counted(found.count, 'flaky case')}", found.cases, min(rows, _FEW_ROWS)
         elif title := _TITLES.get(name.partition("/")[0]):
-            yield title.format(cases=cases, s="es" if found.count == 1 else ""), found.cases
+            yield title.format(cases=cases, s="es" if found.count == 1 else ""), found.cases, rows
 
 
 _TITLES = {
     "broke": "{cases} broke",
     "worsened": "{cases} got worse, the largest fall first",
     "unconfirmed": "{cases} may have broken, in too few calls to be sure",
-    "flaky": "Noise: {cases} passed only some replicates",
+    "flaky": "{cases} passed only some replicates, the largest fall first",
     "fixed": "{cases} now pass{s}",
 }
 

@@ -3,18 +3,20 @@
 A user's text within a sentence is marked by `quote`.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 
 from oloproof import features
 from oloproof.gate.rule_kinds import RULE_KINDS
+from oloproof.model.case import Verdict
 from oloproof.model.history import History
 from oloproof.model.result import Result
-from oloproof.report.escape import quote
+from oloproof.report.escape import plain, quote, unquote
 from oloproof.report.figures import Figures, counted, is_approximate, listing
 from oloproof.report.plot import sparkline
 from oloproof.report.wording import (
     absent_baseline,
-    is_tolerated_loss,
+    is_loss,
     metric_of,
     override_of,
     subject,
@@ -34,6 +36,7 @@ def notes(result: Result, base: str) -> list[str]:
         *_on_total_failures(result),
         *_on_decisions(result),
         *features.hook("judge_notes")(result, quote),
+        *(features.hook("results_notes")(result) if result.run.imported else ()),
     ]
     return list(dict.fromkeys(found))
 
@@ -45,7 +48,7 @@ def _on_slices(result: Result) -> Iterator[str]:
         levels = " → ".join(figures.estimate(bounds) for bounds in sides if bounds)
         yield f"{quote(metric_id)} has collapsed where {quote(name)}: {levels}."
     if rest := len(result.collapsed[_SLICES_NAMED:]):
-        yield f"It has collapsed in {counted(rest, 'more slice')}."
+        yield f"{counted(rest, 'more slice')} collapsed too."
     for decision in result.decisions:
         if unsettled := decision.unsettled_slices:
             names = listing([quote(name) for name in unsettled], _SLICES_NAMED)
@@ -121,19 +124,42 @@ def _on_the_baseline(result: Result) -> Iterator[str]:
         )
 
 
-def _on_total_failures(result: Result) -> Iterator[str]:
-    """Quote the first failure of a check that no case passed. The suite may be at fault."""
-    for name, level in result.metrics.items():
-        if level.passed == 0 and level.observed > 1:
+def _total_failures(result: Result) -> Iterator[tuple[str, list[Verdict]]]:
+    """Each criterion on which every verdict is the worst, which may be the suite's fault."""
+    for metric in result.run.metrics:
+        level = result.metrics[metric.id]
+        worst = metric.high if metric.lower_is_better else metric.low
+        if metric.id == metric.source and level.observed > 1 and level.estimate == worst:
             attempts = (attempt for record in result.run.cases for attempt in record.attempts)
-            verdicts = [attempt.verdicts[name] for attempt in attempts if name in attempt.verdicts]
-            if verdicts and verdicts[0].reason and not any(v.value for v in verdicts):
-                yield f"No case passed {quote(name)}. The first: {quote(verdicts[0].reason)}"
+            verdicts = (attempt.verdicts.get(metric.id) for attempt in attempts)
+            if observed := [verdict for verdict in verdicts if verdict and verdict.value == worst]:
+                yield metric.id, observed
+
+
+def hints(result: Result) -> dict[str, str]:
+    """By criterion that nothing passed, the mechanical cause of a third or more of the failures."""
+    found = {}
+    for name, verdicts in _total_failures(result):
+        counts = Counter(str(v.facts["hint"]) for v in verdicts if "hint" in v.facts)
+        for hint, count in counts.most_common(1):
+            if 3 * count >= len(verdicts):
+                found[name] = hint
+    return found
+
+
+def _on_total_failures(result: Result) -> Iterator[str]:
+    causes = hints(result)
+    for name, verdicts in _total_failures(result):
+        if verdicts[0].reason:
+            yield f"No case passed {quote(name)}. The first: {quote(verdicts[0].reason)}"
+        if name in causes:
+            hint = unquote(plain(causes[name]), quote, mark="`")
+            yield f"Every case fails {quote(name)}, probably because {hint}."
 
 
 def _on_decisions(result: Result) -> Iterator[str]:
     for decision in result.decisions:
-        if is_tolerated_loss(decision) and decision.rule.against == "baseline":
+        if is_loss(decision) and decision.state == "PASS" and decision.rule.against != "best":
             yield f"{subject(decision.rule)} has really got worse, though within its margin."
         if decision.accepted_by:
             yield f"Review accepted by {quote(decision.accepted_by)}."
@@ -173,6 +199,8 @@ def small_print(result: Result) -> list[str]:
         rounds = f" in {counted(run.replicates, 'round')}" if run.auto else ""
         judged = f", and {calls.judge:,} to judges" if calls.judge else ""
         lines.append(f"It took {counted(calls.system, 'call')}{rounds}{judged}.")
+    if run.imported:
+        lines += features.hook("results_small_print")(result)
     if result.decisions and run.policy.files:
         lines.append(f"Decided by {' and '.join(map(quote, run.policy.files))}.")
     return lines

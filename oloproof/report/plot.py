@@ -10,7 +10,7 @@ from oloproof.model.policy import Rule
 from oloproof.model.result import Bounds
 from oloproof.model.run import Metric
 from oloproof.model.values import Record
-from oloproof.report.figures import is_share
+from oloproof.report.figures import is_relative, is_share
 
 Limit = tuple[float, bool]
 """A value, and whether the bad side is above it."""
@@ -27,14 +27,14 @@ class Plot(Record, frozen=True):
     limits: list[Limit]
 
 
-def limits_of(rule: Rule) -> list[Limit]:
-    """Where a rule's limits lie on its metric's axis."""
-    if rule.relative_margin is not None or rule.for_each or rule.against == "best":
-        return []  # These are decided on an interval other than the one that is drawn.
-    margin = rule.margin or 0
+def limits_of(rule: Rule, bounds: Bounds) -> list[Limit]:
+    """Where a rule's limits lie, if it is decided on an interval like `bounds`."""
+    if rule.for_each or rule.against == "best" or rule.inference.relative != is_relative(bounds):
+        return []
+    margin = rule.either_margin or 0
     if rule.kind == "equivalence":
         return [(-margin, False), (margin, True)]
-    if rule.kind in ("superiority", "non_inferiority"):
+    if rule.kind in ("superiority", "non_inferiority", "no_regression"):
         return [(margin if rule.lower_is_better else -margin, rule.lower_is_better)]
     sides = (rule.min, False), (rule.max, True)
     return [(value, bad_above) for value, bad_above in sides if value is not None]

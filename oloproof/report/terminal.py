@@ -33,7 +33,8 @@ def run_text(
     tail = []
     if result.baseline:
         tail += [f"Change from {_identity(result.baseline)}", *_differences(summary)]
-    tail.append(cache_line(run))
+    if not run.imported:
+        tail.append(cache_line(run))
     if (reusable := run.cache.reusable) and not summary.missing:
         tail.append(f"{counted(reusable, 'stored output')} could have served, with --reuse.")
     tail += remarks(summary, with_steps)
@@ -159,14 +160,15 @@ def _prospect(plan: Plan, result: Result) -> str:
         return f"{name}: needs --baseline for an estimate. {verdict}"
     ahead = "More cases will not help." if decision.state == "INSUFFICIENT_EVIDENCE" else "Settled."
     if decision.outlook:
-        ahead = f"{cases_outlook(decision.outlook)} {replicates_outlook(decision)}".strip()
+        by_replicates = replicates_outlook(decision, result.run.auto)
+        ahead = f"{cases_outlook(decision.outlook)} {by_replicates}".strip()
     return f"{name}: {decision.state}, {wording.finding(decision, result)}. {ahead}"
 
 
 def unpassable_text(decision: Decision) -> str:
     """Warn of a rule that cannot pass. `decision` is the best that it can get."""
     rule, outlook = decision.rule, decision.outlook
-    who = "an unchanged" if rule.margin or rule.kind == "superiority" else "even a perfect"
+    who = "an unchanged" if rule.either_margin or rule.kind == "superiority" else "even a perfect"
     if rule.kind == "superiority":
         remedy = "It blocks every change that is not an improvement; consider non_inferiority."
     elif outlook and outlook.more_cases:

@@ -14,9 +14,9 @@ from oloproof.model.values import ABSENT, Record, as_json
 from oloproof.report import wording
 from oloproof.report.advice import COMMAND_LINE, Remedies, next_steps
 from oloproof.report.escape import differing_parts, quote
-from oloproof.report.figures import Figures, is_share, tally
+from oloproof.report.figures import Figures, is_relative, is_share, tally
 from oloproof.report.notes import approximate_metrics, notes, small_print, trends
-from oloproof.report.plot import Plot, Scale, limits_of
+from oloproof.report.plot import Limit, Plot, Scale, limits_of
 
 MAX_ROWS = 100
 _REFERENCE_SHOWN = 80
@@ -61,8 +61,8 @@ class Row(Record, frozen=True):
     change: Figure | None = None
     scope: str = ""
     badge: str = ""
-    is_share: bool = True
-    """The rows of shares are drawn on one axis."""
+    shares_axis: bool = True
+    """It is drawn on the one axis that all shares of cases have."""
 
 
 class CaseList(Record, frozen=True):
@@ -146,7 +146,7 @@ def summarise(
         rows=_rows(result, places),
         slices=_rows(result, sliced[:limit]),
         slice_rows=len(sliced),
-        lists={found.name: found for found in _case_lists(result)},
+        lists={found.name: found for found in case_lists(result)},
         changes=_changes(result, limit),
         change_count=len(result.changes),
         weakening_count=sum(change.weakens for change in result.changes),
@@ -194,7 +194,9 @@ def _rows(result: Result, places: Sequence[Place]) -> list[Row]:
     rows = []
     for (metric, scope), level, change in zip(places, levels, changes, strict=True):
         badge = "" if scope else _badge(result, metric)
-        row = Row(metric.id, level, scope=scope, badge=badge, is_share=is_share(metric))
+        difference = _measures(result, scope).differences.get(metric.id)
+        shares_axis = is_share(metric) and not (difference and difference.relative)
+        row = Row(metric.id, level, scope=scope, badge=badge, shares_axis=shares_axis)
         if result.baseline:
             before = _measures(result, scope).baseline_metrics.get(metric.id)
             if not change.tally:
@@ -228,7 +230,7 @@ def _figures(result: Result, places: Sequence[Place], of_changes: bool) -> Itera
     for decision in wording.gravest_first(result.decisions):
         if of_changes == bool(result.baseline and compares(decision.rule)):
             ruled[decision.rule.metric, wording.scope_of(decision.rule)].append(decision)
-    found = []
+    found: list[tuple[Figure, Scale, Estimate | Difference | None, list[Limit]]] = []
     scales: dict[str, Scale] = {}
     for metric, scope in places:
         measures, decisions = _measures(result, scope), ruled[metric.id, scope]
@@ -238,18 +240,21 @@ def _figures(result: Result, places: Sequence[Place], of_changes: bool) -> Itera
             state=decisions[0].state if decisions else "",
             rulings=[_ruling(decision, result) for decision in decisions],
         )
+        if bounds is None or not figure.estimate:
+            found.append((figure, Scale(metric, (), of_changes), None, []))
+            continue
         rules = [decision.rule for decision in decisions if compares(decision.rule) == of_changes]
-        limits = [limit for rule in rules for limit in limits_of(rule)]
-        axis = "" if is_share(metric) else metric.id
-        scale = scales.setdefault(axis, Scale(metric, (), of_changes))
-        if bounds and figure.estimate:
-            scale.cover([bounds.lower, bounds.upper, bounds.estimate or 0, *(v for v, _ in limits)])
-        found.append((figure, scale, bounds if figure.estimate else None, limits))
+        limits = [limit for rule in rules for limit in limits_of(rule, bounds)]
+        axis = "" if is_share(metric) and not is_relative(bounds) else metric.id
+        units = replace(metric, kind="rate") if is_relative(bounds) else metric
+        scale = scales.setdefault(axis, Scale(units, (), of_changes))
+        scale.cover([bounds.lower, bounds.upper, bounds.estimate or 0, *(v for v, _ in limits)])
+        found.append((figure, scale, bounds, limits))
     for figure, scale, bounds, limits in found:
         yield replace(figure, plot=bounds and scale.plot(bounds, limits))
 
 
-def _case_lists(result: Result) -> Iterator[CaseList]:
+def case_lists(result: Result) -> Iterator[CaseList]:
     """The lists that apply to this result, in the order in which they deserve attention."""
     missing = {record.id for records in result.missing_causes.values() for record in records}
     states: dict[str, list[CaseMove]] = {"failed": [], "missing": [], "passed": []}
@@ -263,9 +268,7 @@ def _case_lists(result: Result) -> Iterator[CaseList]:
     def listed(name: str, cases: Sequence[CaseMove], news: bool, label: str = "") -> CaseList:
         return CaseList(name, label or name, len(cases), cases, news and bool(cases))
 
-    doubted = {
-        d.rule.metric for d in result.decisions if d.state != "PASS" or wording.is_tolerated_loss(d)
-    }
+    doubted = {d.rule.metric for d in result.decisions if d.state != "PASS" or wording.is_loss(d)}
     if result.baseline:
         yield listed("broke", result.broke, True)
     for metric, falls in result.worsened.items():
@@ -280,10 +283,21 @@ def _case_lists(result: Result) -> Iterator[CaseList]:
     yield listed("failed", states["failed"], False)
     yield listed("missing", states["missing"], True)
     if result.flaky:
-        yield listed("flaky", result.flaky, not result.run.auto)
+        rates = {metric.id for metric in result.run.metrics if metric.kind == "rate"}
+        flaky = sorted(result.flaky, key=_change_in_passes)
+        yield listed(
+            "flaky", flaky, not result.run.auto or bool(doubted & rates and not result.broke)
+        )
     if result.baseline:
         yield listed("fixed", result.fixed, not result.run.auto)
     yield listed("passed", states["passed"], False)
+
+
+def _change_in_passes(move: CaseMove) -> float:
+    if not (move.passes and all(side.calls for side in move.passes)):
+        return 0
+    before, after = (side.passed / side.calls for side in move.passes)
+    return after - before
 
 
 def _failed_criteria(record: CaseRecord) -> tuple[str, ...]:

@@ -34,6 +34,7 @@ _FINDINGS = {
     "interval_within_margins": "moved by less than {margin}",
     "interval_outside_margins": "moved by more than {margin}",
     "interval_overlaps_margins": "may have moved by more than {margin}",
+    "no_case_worse": "no case did worse than before",
     "no_observations": "nothing was observed",
     "no_baseline": "there is no baseline to compare with",
     "baseline_not_regradable": "the baseline cannot be graded as the suite now is",
@@ -79,6 +80,7 @@ def finding(decision: Decision, result: Result) -> str:
         return template
     figures = Figures(metric_of(result, rule.metric))
     allowed, share = rule.max_failures or rule.max_regressions, rule.relative_margin
+    slices = listing([quote(name) for name in decision.failing_slices], 3)
     found = template.format(
         limit=figures.level(rule.min if rule.min is not None else rule.max or 0),
         margin=figures.margin(rule.margin or 0) if share is None else f"{share * 100:.10g}%",
@@ -86,20 +88,26 @@ def finding(decision: Decision, result: Result) -> str:
         bad_side="above" if rule.lower_is_better else "below",
         cases=counted(decision.count, "case") if decision.count else "no case",
         allowed=f", {allowed or 'none'} allowed" if decision.count else "",
-        slices=listing([quote(name) for name in decision.failing_slices], 3),
+        slices=slices,
     )
-    if is_tolerated_loss(decision):
-        found = f"a loss, but {found}"
-    if bounds and bounds.estimate is not None and (share is not None or rule.against == "best"):
-        # The table shows another interval: the plain change from the baseline.
+    if is_loss(decision):
+        found = f"a loss, {'but' if decision.state == 'PASS' else 'and'} {found}"
+    if decision.failing_slices and decision.reason != "slice_fails":
+        found += f" in {slices}"
+    has_own_interval = (share is not None or rule.against == "best") and not rule.for_each
+    measures = result.slices.get(scope_of(rule), result)
+    if has_own_interval and bounds and bounds != measures.differences.get(rule.metric):
         found += f", at {figures.estimate(bounds)} {figures.interval(bounds)}"
     return f"{found}, by an unvalidated judge" if decision.unvalidated else found
 
 
-def is_tolerated_loss(decision: Decision) -> bool:
-    """Whether a margin passed although the whole interval is on the bad side of zero."""
+def is_loss(decision: Decision) -> bool:
+    """Whether a margin has not failed, although the whole interval is on the bad side of zero."""
     bounds = decision.bounds
-    if decision.reason != "lower_bound_above_margin" or bounds is None:
+    if not bounds or decision.reason not in (
+        "lower_bound_above_margin",
+        "interval_overlaps_margin",
+    ):
         return False
     return bounds.lower > 0 if decision.rule.lower_is_better else bounds.upper < 0
 
