@@ -7,6 +7,8 @@ inputs:
     default: oloproof.yaml
   policy:
     description: Policy files, one a line. By default, release.yaml and compare.yaml beside the suite.
+  results:
+    description: Files that another tool wrote, one path or glob a line. They are gated in place of a suite.
   candidate-url:
     description: The deployment under test. `suite` is the suite's own URL; empty is an error.
     default: suite

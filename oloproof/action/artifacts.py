@@ -18,7 +18,8 @@ from oloproof.gate.suite_changes import suite_changes
 from oloproof.github import artifacts
 from oloproof.github.artifacts import MAX_ARCHIVE_BYTES, MAX_UNPACKED_BYTES, Artifact, pack, upload
 from oloproof.github.client import GitHubError
-from oloproof.github.workflow import annotate, set_outputs
+from oloproof.github.commits import Status
+from oloproof.github.workflow import Stamp, annotate, set_outputs
 from oloproof.model.case import CaseRecord
 from oloproof.model.errors import ConfigError, ExitCode, OloproofError
 from oloproof.model.policy import GateOptions
@@ -71,12 +72,6 @@ def store_artifact(job: Job, kind: str, files: Mapping[str, Content]) -> str:
     return f"{workflow.run_url()}/artifacts/{upload(workflow, name, archive)}"
 
 
-def store_baseline(job: Job, run: Run) -> None:
-    """`run` must already be within `egress`."""
-    alone = replace(run, alignment=None, options=GateOptions())
-    store_artifact(job, "baseline", {RUN_FILE: encode_run(alone)})
-
-
 class Terms(Record, frozen=True):
     """What a pull request's run was compared with, or why it could not be decided."""
 
@@ -86,6 +81,20 @@ class Terms(Record, frozen=True):
     """Empty for a live baseline."""
     distance: int = 0
     error: tuple[str, int] | None = None
+    unaffected: bool = False
+    """The change touches nothing in `paths`, so there is no run."""
+    stamp: Stamp | None = None
+    has_baseline_url: bool = False
+    live_cases: int = 0
+    """How many cases that the stored baseline lacks were run at `baseline-url`."""
+    earlier: tuple[Status, ...] = ()
+    """The verdicts of earlier attempts on the commit, oldest first."""
+    states: dict[str, str] = {}
+    """Each rule's state, which deciding again on the stored run must reproduce."""
+    overridable: tuple[str, ...] = ()
+    """The rules whose block an override clears."""
+    under_review: str = ""
+    """A digest of what an acceptance accepts."""
 
 
 class _Version1Options(Record, frozen=True):
@@ -135,6 +144,20 @@ class StoredGate:
     def of_run(cls, job: Job, run_id: int) -> Self | None:
         artifact = artifacts.of_run(job.rest, run_id).get(job.artifact("run"))
         return cls(job, artifact, run_id) if artifact else None
+
+    @classmethod
+    def behind(cls, job: Job, stamp: Stamp) -> Self | None:
+        """What was attached by the very attempt that set a commit's status.
+
+        Whoever could forge that could have set the status too, so it is as far to be trusted.
+        A fork's artifact, another commit's and another attempt's are all passed over.
+        """
+        artifact = artifacts.of_run(job.rest, stamp.run_id).get(job.artifact("run"))
+        if not (artifact and artifact.is_from(job.rest.workflow.repository_id)):
+            return None
+        stored = cls(job, artifact, stamp.run_id)
+        own = stored.terms.stamp
+        return stored if own and own[:2] == stamp[:2] and own.sha.startswith(stamp.sha) else None
 
     def runs(self) -> tuple[Run, Run | None]:
         """The candidate, which remembers how it was decided, and its baseline."""

@@ -5,8 +5,9 @@ import glob
 import io
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
@@ -14,18 +15,21 @@ from typing import BinaryIO
 import yaml
 from msgspec import structs
 
-from oloproof.action.baseline import Baseline, BaselineSearch
+from oloproof.action.baseline import Baseline, find_baseline
 from oloproof.action.event import Gating, comes_from_deployment
-from oloproof.action.job import Job
+from oloproof.action.job import Job, Subject, definition_of
 from oloproof.files import ProjectFiles, matching_on_disk, open_on_disk
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.github.commits import CommitHistory, compare, file_at
+from oloproof.github.workflow import annotate
 from oloproof.model.errors import ConfigError
 from oloproof.model.policy import Policy
-from oloproof.model.run import Change, Egress, SuiteDefinition
+from oloproof.model.run import Change, Egress, Run, SuiteDefinition
+from oloproof.model.values import texts_in
 from oloproof.settings import YamlDocument
-from oloproof.suite.policy import DEFAULT_POLICIES, load_policy
+from oloproof.suite.policy import DEFAULT_POLICIES, load_policy, project_files
 from oloproof.suite.suite import Suite, build_suite
+from oloproof.usercode.dependencies import watching
 
 _UNREADABLE = Change("setting", "suite", "edited", True, "the base's suite cannot be loaded")
 _SUITE_KEY = re.compile(rb"""(?:^|[{,])\s*["']?(evaluators|results)["']?\s*:""", re.MULTILINE)
@@ -39,30 +43,36 @@ class BaseSuite:
     """
 
     def __init__(
-        self, job: Job, suite: Suite, base: str, checkout: str, baseline: Baseline | None
+        self, job: Job, subject: Subject, base: str, checkout: str, baseline: Baseline | None
     ) -> None:
-        self._job, self._suite, self._base, self._checkout = job, suite, base, checkout
-        self._baseline = baseline
-        self._files = ProjectFiles(suite.files.root, self._open, self._list)
+        self._job, self._base, self._checkout = job, base, checkout
+        self._baseline, self._changed = baseline, definition_of(subject)
+        self._imported = subject if isinstance(subject, Run) else None
         self._read: set[str] = set()
+        self.files = ProjectFiles(project_files(job.inputs.config).root, self._open, self._list)
+
+    def _policy(self) -> Policy:
+        recorded = self._baseline.run.policy.files if self._baseline else ()
+        defaults = () if self._job.inputs.policy else DEFAULT_POLICIES
+        # The baseline's files are read too, or pointing `policy` at a laxer one would be missed.
+        names = dict.fromkeys([*recorded, *self._changed.policy.files, *defaults])
+        sources = [name for name in names if self.files.exists(name)]
+        return load_policy(self.files, sources) if sources else Policy()
 
     @cached_property
     def suite(self) -> Suite | None:
         """None if the base has no such config, or one that cannot be loaded."""
-        recorded = self._baseline.run.policy.files if self._baseline else ()
-        defaults = () if self._job.inputs.policy else DEFAULT_POLICIES
-        # The baseline's files are read too, or pointing `policy` at a laxer one would be missed.
-        names = dict.fromkeys([*recorded, *self._suite.outline.policy.files, *defaults])
-        sources = [name for name in names if self._files.exists(name)]
         try:
-            document = YamlDocument.read(self._files, self._job.inputs.config.name)
-            policy = load_policy(self._files, sources) if sources else Policy()
-            return build_suite(document, self._files, policy)
+            document = YamlDocument.read(self.files, self._job.inputs.config.name)
+            return build_suite(document, self.files, self._policy())
         except ConfigError:
             return None
 
+    @cached_property
     def definition(self) -> SuiteDefinition | None:
         """What the base measures, by its own baseline or else by its files, if either tells."""
+        if self._imported:
+            return self._definition_of_results(self._imported)
         if self._baseline is None:
             return self.suite.outline if self.suite else None
         recorded, is_current = self._baseline.run, self._baseline.sha == self._base
@@ -77,9 +87,73 @@ class BaseSuite:
             return structs.replace(recorded, system_settings=outline.system_settings)
         return outline
 
+    def _definition_of_results(self, run: Run) -> SuiteDefinition | None:
+        """The base's policy, and the tests of its baseline. No file lists another tool's tests."""
+        try:
+            policy = self._policy()
+        except ConfigError:
+            return None
+        if self._baseline is None:
+            # With no policy file on either side, both have the default.
+            policy = policy if policy.rules or run.policy.files else run.policy
+            is_known = policy.rules and self._is_gated()
+            return structs.replace(run, policy=policy) if is_known else None
+        recorded = self._baseline.run
+        known = {case.id for case in recorded.cases}
+        # The base branch may have added any test that an older baseline lacks. Such a test then
+        # counts as missing from the baseline, which it would not if the change had added it.
+        new = tuple(case for case in run.cases if case.id not in known)
+        cases = recorded.cases + new if self._baseline.distance else recorded.cases
+        policy = policy if policy.rules else recorded.policy
+        return structs.replace(recorded, cases=cases, policy=policy)
+
+    def _is_gated(self) -> bool:
+        """Whether the base has this config or, for `results`, this step in its workflow."""
+        workflow, inputs = self._job.rest.workflow.path, self._job.inputs
+        if not inputs.results:
+            return self.files.exists(inputs.config.name)
+        before, after = map(_gated_suites, self._before_and_after(workflow))
+        return before == after or any(name.split() == inputs.results for name in before)
+
+    def is_unaffected(self) -> bool:
+        """Whether the change touches nothing in the base's `paths`, nor the suite's own files."""
+        base = self.definition
+        if not (base and base.paths) or (touched := self._touched()) is None:
+            return False
+        if _may_be_in_paths(
+            touched, base.paths, self._job.rest.workflow.workspace, self.files.root
+        ):
+            return False
+        return not (suite_changes(base, self._changed) or self._touches_own_files(touched))
+
+    def _touches_own_files(self, touched: frozenset[str]) -> bool:
+        """Whether the suite reads or runs a touched file, when it is loaded or later."""
+        suite, inputs = self.suite, self._job.inputs
+        named = (*self._read, self._job.rest.workflow.path, *inputs.requirements)
+        if set(map(Path, named)) & set(map(Path, touched)):
+            return True
+        if suite is None:
+            return self._imported is None
+        if any(metric.settings.get("type") == "python" for metric in suite.outline.metrics):
+            # Only a run shows which files a Python evaluator opens.
+            recorded = self._baseline.run if self._baseline else None
+            sides = self.files, project_files(inputs.config)
+            before, after = (watching(suite.outline, files, recorded).metrics for files in sides)
+            if not (recorded and recorded.paths) or before != after:
+                return True
+        module = str(suite.config.system.callable).partition(":")[0].removesuffix(".py")
+        function = f"/{module.replace('.', '/')}/"
+        # A case may name a file to upload.
+        texts = texts_in([case.input for case in suite.cases])
+        uploads = {text.rpartition("/")[2] for text in texts}
+        return any(
+            function in f"/{name.removesuffix('.py')}/" or Path(name).name in uploads
+            for name in touched
+        )
+
     def has_any_suite(self) -> bool:
         """Whether the base has this config, or another that the change replaces with it."""
-        if self._files.exists(self._job.inputs.config.name):
+        if self._is_gated():
             return True
         touched = self._touched()
         if touched is None:
@@ -122,7 +196,7 @@ class BaseSuite:
         relative = Path(os.path.relpath(pattern, glob.escape(str(workspace)))).as_posix()
         deleted = GitIgnoreSpec.from_lines([f"/{relative}"]).match_files(touched)
         found = {*matching_on_disk(pattern), *(workspace / name for name in deleted)}
-        return [path for path in found if self._files.exists(path)]
+        return [path for path in found if self.files.exists(path)]
 
     def _open(self, path: Path) -> BinaryIO:
         workspace = self._job.rest.workflow.workspace
@@ -141,13 +215,40 @@ class BaseSuite:
         return open_on_disk(path)
 
 
+def _may_be_in_paths(
+    touched: frozenset[str], paths: tuple[str, ...], workspace: Path, folder: Path
+) -> bool:
+    """Whether a touched file matches `paths`, from the repository's root or the suite's folder.
+
+    If a glob matches no file at all, it is taken for a mistake, and every file counts.
+    """
+    from pathspec import GitIgnoreSpec
+
+    def matches(globs: Iterable[str], files: Iterable[Path]) -> bool:
+        spec = GitIgnoreSpec.from_lines(pattern.removeprefix("./") for pattern in globs)
+        starts = {workspace, folder}
+        return any(spec.match_file(os.path.relpath(f, start)) for f in files for start in starts)
+
+    changed = [workspace / name for name in touched]
+    # A touched folder is a submodule or a link, and anything within it may have changed.
+    if matches(paths, changed) or any(path.is_dir() for path in changed):
+        return True
+    present = [Path(top, name) for top, _, names in os.walk(workspace) for name in names]
+    wanted = [pattern for pattern in paths if not pattern.startswith("!")]
+    for pattern in wanted:
+        if not matches([pattern], present):
+            annotate("warning", f"`{pattern}` in `paths` matches no file, so every change counts.")
+            return True
+    return not wanted
+
+
 def _gated_suites(workflow: bytes) -> set[str]:
     """The `results` or `config` of each of this Action's steps in a workflow file."""
     with suppress(yaml.YAMLError, AttributeError, KeyError, TypeError):
         jobs = yaml.safe_load(workflow)["jobs"].values()
         steps = [step for job in jobs for step in job.get("steps", ())]
         ours = [step.get("with", {}) for step in steps if "oloproof" in step.get("uses", "")]
-        return {inputs.get("results") or inputs.get("config", "oloproof.yaml") for inputs in ours}
+        return {str(step.get("results") or step.get("config", "oloproof.yaml")) for step in ours}
     return set()
 
 
@@ -169,7 +270,7 @@ class ComparisonBase:
         return not (self.definition or self.other_changes)
 
 
-def find_comparison_base(job: Job, gating: Gating, suite: Suite) -> ComparisonBase:
+def find_comparison_base(job: Job, gating: Gating, subject: Subject) -> ComparisonBase:
     rest = job.rest
     history = CommitHistory(rest, gating.merge_sha) if gating.merge_sha else None
     merged_into = gating.queued_on or (history.first_parent() if history else None)
@@ -187,16 +288,11 @@ def find_comparison_base(job: Job, gating: Gating, suite: Suite) -> ComparisonBa
     if history is None or wanted != merged_into:
         history = CommitHistory(rest, wanted)
 
-    baseline = BaselineSearch(job, suite, history, wanted, gating.base_branch).find()
-    source = BaseSuite(job, suite, base_of(checkout), checkout, baseline)
-    if not baseline and not job.inputs.name and source.suite:
-        # If the change renames the project, the baseline is filed under the old name.
-        former = replace(job, name=source.suite.config.project)
-        if former.name != job.name:
-            baseline = BaselineSearch(former, suite, history, wanted, gating.base_branch).find()
-    definition = source.definition()
+    baseline = find_baseline(job, subject, history, gating.base_branch, wanted)
+    source = BaseSuite(job, subject, base_of(checkout), checkout, baseline)
+    definition = source.definition
     is_unknown = definition is None and (baseline or source.has_any_suite())
-    egress = job.egress(suite.outline, definition, baseline.run if baseline else None)
+    egress = job.egress(definition_of(subject), definition, baseline.run if baseline else None)
     other_changes = (_UNREADABLE,) if is_unknown else ()
     return ComparisonBase(built_from, baseline, source, definition, other_changes, egress)
 

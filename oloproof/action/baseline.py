@@ -1,15 +1,16 @@
 """Find the stored baseline of a commit, trusting only what the branch's own runs recorded."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from oloproof.action.artifacts import read_run_artifact
 from oloproof.action.event import RECORDING_EVENTS
-from oloproof.action.job import Job, polls
+from oloproof.action.job import Job, Subject, polls, project_named_in
 from oloproof.engine.comparison import unfit_as_baseline
 from oloproof.github import artifacts
 from oloproof.github.artifacts import Artifact
 from oloproof.github.client import NotFoundError, repository_fact
-from oloproof.github.commits import Ancestor, CommitHistory
+from oloproof.github.commits import Ancestor, CommitHistory, file_at
 from oloproof.model.run import Run
 from oloproof.suite.suite import Suite
 
@@ -24,25 +25,40 @@ class Baseline(NamedTuple):
     workflow_path: str
 
 
-class BaselineSearch:
-    """Looks for the baseline of `sha`, or else of its nearest ancestor on `branch`.
+def find_baseline(
+    job: Job, subject: Subject, history: CommitHistory, branch: str, sha: str, wait: bool = True
+) -> Baseline | None:
+    """Find the baseline of `sha`, or else of its nearest ancestor on `branch`.
 
-    A lookup that fails raises an error, so that it is never taken for "no baseline".
+    With `wait`, a baseline of `sha` that is still being made is waited for. A lookup that fails
+    raises an error, so that it is never taken for "no baseline".
     """
+    found = _Search(job, subject, history, sha, branch).find(wait)
+    config = job.inputs.config.resolve()
+    if found or job.inputs.name or not config.is_relative_to(job.rest.workflow.workspace.resolve()):
+        return found
+    # If the project has just been renamed, its baseline is filed under the old name.
+    path = config.relative_to(job.rest.workflow.workspace.resolve()).as_posix()
+    for commit in list(history.line_from(sha))[:2]:
+        former = project_named_in((file_at(job.rest, path, commit) or b"").decode(errors="replace"))
+        if former and former != job.name:
+            return _Search(replace(job, name=former), subject, history, sha, branch).find(wait)
+    return None
 
+
+class _Search:
     def __init__(
-        self, job: Job, suite: Suite, history: CommitHistory, sha: str, branch: str
+        self, job: Job, subject: Subject, history: CommitHistory, sha: str, branch: str
     ) -> None:
-        self._suite = suite
+        self._subject = subject
         self._job, self._rest, self._history, self._sha = job, job.rest, history, sha
         self._branches = branch, repository_fact(job.rest, "default_branch")
         self._opened: dict[int, Run | None] = {}
 
-    def find(self) -> Baseline | None:
-        """Return the nearest baseline, after waiting for the commit's own if it is being made."""
+    def find(self, wait: bool) -> Baseline | None:
         for _ in polls(self._job.inputs.wait_timeout, f"the baseline of {self._sha[:7]}"):
             found = self._look()
-            if (found and not found.distance) or not self._being_made(found):
+            if not wait or (found and not found.distance) or not self._being_made(found):
                 break
         return found
 
@@ -57,10 +73,11 @@ class BaselineSearch:
 
     def _look(self) -> Baseline | None:
         name, found = self._job.artifact("baseline"), None
+        ours = self._rest.workflow.repository_id
         seen: list[Artifact] = []
         line = self._history.line_from(self._sha)
         for page in artifacts.pages_named(self._rest, name):
-            seen += [a for a in page if a.name == name and not a.expired and self._is_ours(a)]
+            seen += [a for a in page if a.name == name and not a.expired and a.is_from(ours)]
             found = self._nearest(seen, line)
             # An artifact cannot be older than its commit, so later pages hold nothing nearer.
             nearer = [a.committed for a in line.values() if found and a.distance < found.distance]
@@ -69,11 +86,6 @@ class BaselineSearch:
         while seen and not found and self._history.extend():
             found = self._nearest(seen, self._history.line_from(self._sha))
         return found
-
-    def _is_ours(self, artifact: Artifact) -> bool:
-        """Whether a run of this repository made it. A fork's runs store theirs here too."""
-        origin, ours = artifact.workflow_run, self._rest.workflow.repository_id
-        return origin is not None and origin.repository_id == origin.head_repository_id == ours
 
     def _nearest(self, seen: list[Artifact], line: dict[str, Ancestor]) -> Baseline | None:
         newest_first = sorted(seen, key=lambda artifact: artifact.created, reverse=True)
@@ -94,7 +106,9 @@ class BaselineSearch:
         if artifact.id not in self._opened:
             try:
                 files = artifacts.download(self._rest, artifact)
-                run = read_run_artifact(files, artifact, beside=self._suite.records())
+                subject = self._subject
+                twins = subject.records() if isinstance(subject, Suite) else subject.cases
+                run = read_run_artifact(files, artifact, beside=twins)
                 self._opened[artifact.id] = None if unfit_as_baseline(run) else run
             except NotFoundError:
                 self._opened[artifact.id] = None  # It expired after it was listed.

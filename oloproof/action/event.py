@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from oloproof.action.job import Job, polls
+from oloproof.action.job import Job, install_requirements, polls
 from oloproof.github.client import GitHubClient, repository_fact
 from oloproof.github.commits import Deployed, compare, latest_deployment
 from oloproof.github.pulls import is_base_branch, pulls_from, pulls_of_commit
@@ -53,7 +53,17 @@ class Relaying:
     cancelled: bool
 
 
-Activity = Recording | Gating | Relaying
+@dataclass(frozen=True)
+class Answering:
+    """Act on a comment, which may be a command."""
+
+    number: int | None
+    """None for a comment on an issue, or one that was edited or deleted."""
+    author: str
+    text: str
+
+
+Activity = Recording | Gating | Relaying | Answering
 
 
 def choose_activity(rest: GitHubClient, environment: str | None) -> Activity:
@@ -71,11 +81,17 @@ def choose_activity(rest: GitHubClient, environment: str | None) -> Activity:
         return _for_deployment(rest, environment)
     if workflow.event == "workflow_run":
         return _for_finished_run(rest)
+    if workflow.event == "issue_comment":
+        counts = workflow.get("action") == "created" and workflow.get("issue.pull_request")
+        number = workflow.get("issue.number") if counts else None
+        return Answering(
+            number, workflow.get("comment.user.login"), workflow.get("comment.body") or ""
+        )
     if workflow.event not in RECORDING_EVENTS:
         raise ConfigError(
             f"The event `{workflow.event}` is not supported. Gate on pull_request, merge_group or "
-            "deployment_status; record on push, schedule or workflow_dispatch; and comment for "
-            "forks on workflow_run."
+            "deployment_status; record on push, schedule or workflow_dispatch; take commands on "
+            "issue_comment; and comment for forks on workflow_run."
         )
     if not workflow.ref.startswith("refs/heads/") or workflow.get("deleted"):
         raise ConfigError(
@@ -126,7 +142,8 @@ def _for_finished_run(rest: GitHubClient) -> Relaying:
     return Relaying(stamp, pull.number, run.get("conclusion") == "cancelled")
 
 
-def check_url_input(job: Job) -> None:
+def prepare(job: Job) -> None:
+    """Check that there is something to call, and install what calling it needs."""
     if job.rest.workflow.get("deployment_status.state") in ("failure", "error"):
         raise ConfigError("The deployment failed, so there is nothing to test. Fix it.")
     if not job.inputs.candidate_url:
@@ -134,6 +151,8 @@ def check_url_input(job: Job) -> None:
             "`candidate-url` is empty, which usually means that the deployment failed. Fix the "
             "deploy job. To test the suite's own URL, leave the input out."
         )
+    if job.inputs.requirements:
+        install_requirements(job.inputs.requirements, job.scratch)
 
 
 def comes_from_deployment(job: Job) -> bool:

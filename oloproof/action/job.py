@@ -1,7 +1,11 @@
 """The Action's inputs, and what every part of a job works with."""
 
+import os
 import re
+import subprocess
+import sys
 import time
+import venv
 from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,18 +14,22 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 
+from oloproof import features
 from oloproof.console import TerminalObserver, tell
 from oloproof.egress import PRIVATE_REPOSITORY_EGRESS
 from oloproof.engine.shards import Shard
+from oloproof.github.artifacts import run_facts
 from oloproof.github.client import GitHubClient, repository_fact
 from oloproof.github.commits import Status, read_statuses
 from oloproof.model.errors import ConfigError, OloproofError
-from oloproof.model.run import Egress, SuiteDefinition
+from oloproof.model.run import Egress, Run, SuiteDefinition
 from oloproof.report.escape import plain
 from oloproof.secrets import excerpt, register
 from oloproof.settings import Lower
 from oloproof.suite.policy import project_files
-from oloproof.suite.suite import read_config
+from oloproof.suite.suite import Suite, load_suite, names_results, read_config
+
+_INSTALL_TIMEOUT_S = 1800
 
 
 def polls(timeout_s: float, waiting_for: str) -> Iterator[None]:
@@ -44,6 +52,7 @@ class Inputs(BaseModel):
 
     config: Path = Path("oloproof.yaml")
     policy: Annotated[list[Path], _Lines] = []
+    results: Annotated[list[str], _Lines] = []
     candidate_url: str = "suite"
     candidate_built_from: Annotated[Literal["merge", "head"] | None, Lower] = None
     candidate_version: str | None = None
@@ -82,12 +91,21 @@ class Inputs(BaseModel):
         return cls.model_validate(given), ConfigError("\n".join(problems)) if problems else None
 
 
+Subject = Suite | Run
+"""What a job measures: a suite to run, or the results that another tool has written."""
+
+
+def definition_of(subject: Subject) -> SuiteDefinition:
+    return subject.outline if isinstance(subject, Suite) else subject
+
+
 @dataclass(frozen=True)
 class Job:
     rest: GitHubClient
     inputs: Inputs
     name: str
     """Keys the comment, the status, the check run and the artifacts."""
+    scratch: Path
 
     @property
     def status_context(self) -> str:
@@ -106,10 +124,32 @@ class Job:
         default = PRIVATE_REPOSITORY_EGRESS if private else ()
         return frozenset.intersection(*(frozenset(default if x is None else x) for x in lists))
 
+    def load_subject(self, version: str) -> Subject:
+        """Load the suite, or read the results that another tool wrote for `version`."""
+        inputs = self.inputs
+        if not (inputs.results or names_results(inputs.config)):
+            return load_suite(inputs.config, inputs.policy)
+        for name in ("candidate_url", "deployment_environment", "baseline_url", "shard"):
+            if getattr(inputs, name) != Inputs.model_fields[name].default:
+                raise ConfigError(
+                    f"`{name.replace('_', '-')}` has no use with `results`, since Oloproof calls "
+                    "nothing then. Leave it out."
+                )
+        began = run_facts(self.rest, self.rest.workflow.run_id).created_at
+        run: Run = features.hook("import_results")(
+            inputs.results,
+            inputs.config,
+            inputs.policy,
+            version=inputs.candidate_version or version,
+            not_before=began.timestamp(),
+        )
+        return run
+
     def may_quote_cases(self) -> bool:
         """Whether an error may hold a case's content. The suite itself may not have loaded."""
         with suppress(OloproofError, AttributeError, TypeError):
-            allowed = read_config(self.inputs.config)[1].data.get("egress")
+            config = self.inputs.config
+            allowed = read_config(config)[1].data.get("egress") if config.exists() else None
             private = repository_fact(self.rest, "private")
             return bool(private) and (allowed is None or "raw_inputs" in allowed)
         return False
@@ -120,18 +160,37 @@ def file_name(name: str) -> str:
     return re.sub(r'^\.|["%:<>|*?/\\\x00-\x1f]', lambda match: f"%{ord(match[0]):02X}", name)
 
 
-def suite_name(config: Path) -> str:
+def suite_name(inputs: Inputs) -> str:
     """Read the suite's `project`, even from a broken config, which must report under it too."""
+    config, unnamed = inputs.config, "results" if inputs.results else "suite"
     with suppress(ConfigError, KeyError, TypeError):
         document = read_config(config)[1]
         return str(document.spelling(("project",)) or document.data["project"])[:200]
     with suppress(ConfigError):
-        text = project_files(config).read_text(config.name)
-        if line := re.search(
-            r"""^project: *["']?(.{1,200}?)["']?\s*( #.*)?$""", text, re.MULTILINE
-        ):
-            return line[1]
-    return "suite"
+        return project_named_in(project_files(config).read_text(config.name)) or unnamed
+    return unnamed
+
+
+def project_named_in(config: str) -> str | None:
+    line = re.search(r"""^project: *["']?(.{1,200}?)["']?\s*( #.*)?$""", config, re.MULTILINE)
+    return line[1] if line else None
+
+
+def install_requirements(lines: list[str], scratch: Path) -> None:
+    """Install them in an environment of their own, where they cannot replace the gate's."""
+    tell("Installing `requirements`.")
+    folder = scratch / "environment"
+    venv.create(folder, symlinks=sys.platform != "win32")
+    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    wanted = [part for line in lines for part in (["-r", line] if Path(line).is_file() else [line])]
+    command = [sys.executable, "-I", "-m", "pip", "--python", str(python), "install", "--quiet"]
+    pip = subprocess.run([*command, *wanted], capture_output=True, timeout=_INSTALL_TIMEOUT_S)
+    if pip.returncode:
+        said = "\n".join(map(excerpt, pip.stderr.decode(errors="replace").splitlines()[-10:]))
+        raise ConfigError(
+            f"`requirements` could not be installed. Give one file or package a line.\n{said}"
+        )
+    os.environ["OLOPROOF_PYTHON"] = str(python)
 
 
 class JobLog(TerminalObserver):

@@ -2,11 +2,9 @@
 
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 import time
-import venv
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -22,27 +20,30 @@ from oloproof.action.artifacts import (
 )
 from oloproof.action.event import (
     Activity,
+    Answering,
     Gating,
     Recording,
     Relaying,
-    check_url_input,
     choose_activity,
 )
 from oloproof.action.job import Inputs, Job, suite_name
 from oloproof.action.publish import Outcome, Publisher
-from oloproof.action.pull_request import gate, links, relay
+from oloproof.action.pull_request import gate, links
 from oloproof.action.record import record
-from oloproof.console import show, take_over_process, tell
+from oloproof.action.replay import answer, relay
+from oloproof.console import show, take_over_process
 from oloproof.engine.shards import Shard
 from oloproof.github.client import GitHubClient
 from oloproof.github.workflow import Workflow, add_summary, annotate, set_outputs
 from oloproof.model.errors import ConfigError, ExitCode, RunInterruptedError
 from oloproof.report.markdown import Framing
-from oloproof.secrets import describe_error, excerpt, register_environment
-from oloproof.suite.suite import load_suite
+from oloproof.secrets import describe_error, register_environment
 
-_INSTALL_TIMEOUT_S = 1800
 _CANCELLED = "The job was cancelled before anything was decided. Re-run it."
+_FAILURE_TITLES: dict[type, str] = {
+    Recording: "No baseline was stored",
+    Answering: "The command did nothing",
+}
 
 
 def main() -> int:
@@ -55,9 +56,9 @@ def main() -> int:
         if not token:
             raise ConfigError("`github-token` is empty. Leave it out to use the job's own token.")
         with temporary_store(workflow.workspace) as scratch:
-            name = inputs.name or suite_name(inputs.config)
-            job = Job(GitHubClient(workflow, token, scratch), inputs, name)
-            outcome = _run_and_publish(job, bad_input, scratch)
+            name = inputs.name or suite_name(inputs)
+            job = Job(GitHubClient(workflow, token, scratch), inputs, name, scratch)
+            outcome = _run_and_publish(job, bad_input)
             _tell_runner(job, outcome)
         return 0 if inputs.advisory else outcome.exit_code
     except (Exception, KeyboardInterrupt) as error:
@@ -67,14 +68,14 @@ def main() -> int:
         return exit_code
 
 
-def _run_and_publish(job: Job, bad_input: ConfigError | None, scratch: Path) -> Outcome:
+def _run_and_publish(job: Job, bad_input: ConfigError | None) -> Outcome:
     activity = None
     try:
         activity = choose_activity(job.rest, job.inputs.deployment_environment)
         if bad_input:
             raise bad_input
         Publisher(job, activity).begin()
-        outcome = _perform(job, activity, scratch)
+        outcome = _perform(job, activity)
     except (Exception, KeyboardInterrupt) as error:
         outcome = _failure(job, activity, error)
     try:
@@ -88,16 +89,15 @@ def _run_and_publish(job: Job, bad_input: ConfigError | None, scratch: Path) -> 
     return replace(outcome, exit_code=int(ExitCode.ERROR), gate="BLOCK", title=title)
 
 
-def _perform(job: Job, activity: Activity, scratch: Path) -> Outcome:
+def _perform(job: Job, activity: Activity) -> Outcome:
     if isinstance(activity, Relaying):
         return relay(job, activity)
-    check_url_input(job)
-    suite = load_suite(job.inputs.config, job.inputs.policy)
-    if job.inputs.requirements:
-        install_requirements(job.inputs.requirements, scratch)
+    if isinstance(activity, Answering):
+        return answer(job, activity)
+    subject = job.load_subject(activity.sha)
     if isinstance(activity, Gating):
-        return gate(job, activity, suite)
-    return record(job, activity, suite)
+        return gate(job, activity, subject)
+    return record(job, activity, subject)
 
 
 def _failure(job: Job, activity: Activity | None, error: BaseException) -> Outcome:
@@ -115,7 +115,7 @@ def _failure(job: Job, activity: Activity | None, error: BaseException) -> Outco
                 attach_terms(job, Terms(TERMS_VERSION, error=(message, exit_code)))
         except KeyboardInterrupt:
             _hurry(job)
-    title = "No baseline was stored" if isinstance(activity, Recording) else ""
+    title = _FAILURE_TITLES.get(type(activity), "")
     framing = Framing(links=links(job), advisory=job.inputs.advisory, title=title)
     return Outcome.of_error(message, exit_code, framing)
 
@@ -156,23 +156,6 @@ def temporary_store(workspace: Path) -> Iterator[Path]:
             yield Path(scratch)
     finally:
         _hand_back_files(workspace, started - 1)
-
-
-def install_requirements(lines: list[str], scratch: Path) -> None:
-    """Install them in an environment of their own, where they cannot replace the gate's."""
-    tell("Installing `requirements`.")
-    folder = scratch / "environment"
-    venv.create(folder, symlinks=sys.platform != "win32")
-    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-    wanted = [part for line in lines for part in (["-r", line] if Path(line).is_file() else [line])]
-    command = [sys.executable, "-I", "-m", "pip", "--python", str(python), "install", "--quiet"]
-    pip = subprocess.run([*command, *wanted], capture_output=True, timeout=_INSTALL_TIMEOUT_S)
-    if pip.returncode:
-        said = "\n".join(map(excerpt, pip.stderr.decode(errors="replace").splitlines()[-10:]))
-        raise ConfigError(
-            f"`requirements` could not be installed. Give one file or package a line.\n{said}"
-        )
-    os.environ["OLOPROOF_PYTHON"] = str(python)
 
 
 def _hand_back_files(workspace: Path, since: float) -> None:

@@ -1,5 +1,6 @@
 """Tell GitHub how a job is going, and how it ended."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -8,15 +9,20 @@ from typing import Self
 from oloproof.action.event import Activity, Gating, Relaying
 from oloproof.action.job import Job
 from oloproof.console import tell
+from oloproof.github.artifacts import runs_on
 from oloproof.github.client import DeniedError, GitHubError
-from oloproof.github.commits import Conclusion, StatusState, add_check, set_status
+from oloproof.github.commits import Conclusion, Status, StatusState, add_check, set_status
 from oloproof.github.pulls import StickyComment, read_pull
 from oloproof.github.workflow import Stamp, annotate
 from oloproof.model.result import Result
-from oloproof.report.escape import plain, plain_lines
-from oloproof.report.json import error_json, result_json
+from oloproof.report.escape import plain, plain_lines, shorten
+from oloproof.report.json import SCHEMA, dumps, error_json, result_json
 from oloproof.report.markdown import Framing, comment, error_cause, error_comment, headline
 from oloproof.report.terminal import run_text
+
+_MAX_COMMENT_BYTES = 63_000
+"""GitHub takes 65,535. The rest is room for the marker, and for a note about a command."""
+_SPENT = re.compile(r" \(attempt \d+\)$")
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class Outcome:
     log: str
     baseline_sha: str = ""
     is_error: bool = False
+    spent_attempt: int = 0
+    """The attempt's number, if its results blocked the commit and so the next is stricter."""
 
     @classmethod
     def of_result(cls, result: Result, framing: Framing, baseline_sha: str = "") -> Self:
@@ -39,11 +47,19 @@ class Outcome:
             exit_code=result.exit_code,
             gate=result.gate,
             title=plain(headline(result, str, framing.advisory)),
-            markdown=comment(result, framing),
+            markdown=comment(result, framing, _MAX_COMMENT_BYTES),
             json=result_json(result),
             log=run_text(result, with_steps=False),
             baseline_sha=baseline_sha,
+            spent_attempt=result.run.options.attempt if _blocked_by_results(result) else 0,
         )
+
+    @classmethod
+    def without_run(cls, gate: str, title: str, *paragraphs: str, baseline_sha: str = "") -> Self:
+        """A job that had nothing to run. `title` is plain text, and `paragraphs` are Markdown."""
+        document = {"schema": SCHEMA, "gate": gate, "exit_code": 0, "skipped": title}
+        markdown = "\n\n".join([f"### {title}", *paragraphs]) + "\n"
+        return cls(0, gate, title, markdown, dumps(document), f"{title}.", baseline_sha)
 
     @classmethod
     def of_error(cls, message: str, exit_code: int, framing: Framing) -> Self:
@@ -58,15 +74,47 @@ class Outcome:
         )
 
 
+def _blocked_by_results(result: Result) -> bool:
+    """Whether a re-run could pass by luck alone, as it cannot after an outage or for a review."""
+    return not result.run.outage and any(
+        decision.effect == "block"
+        and decision.state != "MANUAL_REVIEW"
+        and decision.reason not in ("no_baseline", "baseline_outdated")
+        for decision in result.decisions
+    )
+
+
+def earlier_attempts(job: Job, stamp: Stamp) -> tuple[tuple[Status, ...], int]:
+    """Return the verdicts of other attempts on the commit, and how many attempts are spent.
+
+    The commit's statuses tell, since nobody can delete them. A fork's runs can set none, so there
+    every earlier run and re-run of the workflow is taken as spent.
+    """
+    statuses = []
+    with suppress(DeniedError):
+        statuses = job.statuses(stamp.sha)
+    if not statuses:
+        own = job.rest.workflow
+        runs = runs_on(job.rest, stamp.sha)
+        alike = [run for run in runs if (run.path, run.event) == (own.path, own.event)]
+        return (), stamp.attempt - 1 + sum(run.attempts for run in alike if run.id != own.run_id)
+    latest = {status.stamp: status for status in reversed(statuses) if status.stamp != stamp}
+    spent = {status.stamp for status in statuses if _SPENT.search(status.description)}
+    spent |= {status.stamp for status in latest.values() if status.state == "pending"}
+    verdicts = (status for status in latest.values() if status.state in ("success", "failure"))
+    return tuple(verdicts), len(spent - {stamp})
+
+
 class Publisher:
     """Sets the status and the check run of a gated commit, and comments on its pull request.
 
     A push marks no commit, because that may be some pull request's head and would pass its gate.
     """
 
-    def __init__(self, job: Job, activity: Activity | None) -> None:
+    def __init__(self, job: Job, activity: Activity | None, stamp: Stamp | None = None) -> None:
+        """`stamp` is the attempt that the verdict rests on, if that is not this job's."""
         self._job, self._rest = job, job.rest
-        self._stamp = Stamp(job.rest.workflow.run_id, job.rest.workflow.attempt, "")
+        self._stamp = stamp or Stamp(job.rest.workflow.run_id, job.rest.workflow.attempt, "")
         self._marks, self._number = False, None
         if isinstance(activity, Relaying):
             self._stamp, self._number = activity.stamp, activity.number
@@ -98,8 +146,9 @@ class Publisher:
         conclusion: Conclusion = "success" if outcome.gate in ("ALLOW", "WARN") else "neutral"
         if outcome.exit_code and not self._job.inputs.advisory:
             state, conclusion = "error" if outcome.is_error else "failure", "failure"
+        ending = f" (attempt {outcome.spent_attempt})" if outcome.spent_attempt else ""
         with _warning_on_failure() as failures:
-            self._set_status(state, outcome.title)
+            self._set_status(state, shorten(outcome.title, 140 - len(ending)) + ending)
         with _warning_on_failure():
             # It is named apart from the status, since GitHub would require both of one name.
             name, sha = f"Oloproof: {plain(self._job.name)}", self._stamp.sha

@@ -61,6 +61,11 @@ class Artifact(Record, frozen=True):
     digest: str | None = None
     workflow_run: Origin | None = None
 
+    def is_from(self, repository_id: int) -> bool:
+        """Whether the repository's own run made it. A fork's runs store theirs there too."""
+        origin = self.workflow_run or Origin()
+        return origin.repository_id == origin.head_repository_id == repository_id
+
     @property
     def created(self) -> datetime:
         """The key to sort artifacts by. Their ids are not chronological."""
@@ -74,6 +79,7 @@ class RunFacts(NamedTuple):
     """Of the workflow's file."""
     finished: bool
     attempts: int
+    created_at: datetime
 
 
 def pages_named(rest: GitHubClient, name: str) -> Iterator[list[Artifact]]:
@@ -113,7 +119,7 @@ def runs_on(rest: GitHubClient, sha: str) -> list[RunFacts]:
 
 def _facts(run: WorkflowRun) -> RunFacts:
     path, finished = run.path.partition("@")[0], run.status == "completed"
-    return RunFacts(run.id, run.event, path, finished, run.run_attempt)
+    return RunFacts(run.id, run.event, path, finished, run.run_attempt, run.created_at)
 
 
 def download(rest: GitHubClient, artifact: Artifact) -> dict[str, bytes]:

@@ -113,8 +113,7 @@ def set_status(
 ) -> None:
     # GitHub refuses more than 140 characters here, and any that takes four bytes.
     short = "".join(character for character in description if character <= "\uffff")[:140]
-    commit = rest.repo.get_commit(stamp.sha)
-    url = f"{rest.workflow.run_url(stamp.run_id)}/attempts/{stamp.attempt}"
+    commit, url = rest.repo.get_commit(stamp.sha), rest.workflow.attempt_url(stamp)
     rest.call(
         "set the commit status",
         "statuses: write",

@@ -56,6 +56,7 @@ def _first_page(rest: GitHubClient, pulls: PaginatedList[PullRequest]) -> list[P
     return rest.call("list pull requests", _READ, lambda: list(map(_pull, pulls.get_page(0))))
 
 
+@cache
 def can_write(rest: GitHubClient, login: str) -> bool:
     try:
         level = rest.call(
@@ -81,11 +82,25 @@ class StickyComment:
     def __init__(self, rest: GitHubClient, number: int, key: str, stamp: Stamp) -> None:
         self._rest, self._issue, self._stamp = rest, rest.repo.get_issue(number), stamp
         self._opening = f"<!-- oloproof:{quote(key, safe='')} "
+        self._marker = f"{self._opening}{' '.join(map(str, stamp))} -->"
 
     def write(self, markdown: str, moved_on: Callable[[], bool]) -> bool:
         """Post or update it, unless a newer run wrote it or the pull request has `moved_on`."""
-        body = f"{self._opening}{' '.join(map(str, self._stamp))} -->\n{markdown}"
+        body = f"{self._marker}\n{markdown}"
         return self._rest.call("write the comment", _WRITE, lambda: self._write(body, moved_on))
+
+    def add_note(self, note: str) -> None:
+        """Put one line above the verdict, in place of an earlier note, until the next verdict."""
+
+        def request() -> None:
+            if not (ours := self._ours()):
+                self._issue.create_comment(f"{self._marker}\n> {note}\n\n")
+                return
+            marker, _, markdown = ours[0].body.partition("\n")
+            verdict = re.sub(r"^> .*\s*", "", markdown)
+            ours[0].edit(f"{marker}\n> {note}\n\n{verdict}")
+
+        self._rest.call("write the comment", _WRITE, request)
 
     def _write(self, body: str, moved_on: Callable[[], bool]) -> bool:
         """Look before posting, so that a retry does not repeat a POST that landed after all."""

@@ -82,6 +82,9 @@ class Workflow:
     def run_url(self, run_id: int | None = None) -> str:
         return f"{self.server_url}/{self.repository}/actions/runs/{run_id or self.run_id}"
 
+    def attempt_url(self, stamp: Stamp) -> str:
+        return f"{self.run_url(stamp.run_id)}/attempts/{stamp.attempt}"
+
 
 def annotate(level: Literal["error", "warning", "notice"], message: str) -> None:
     text = scrub_message(message)[:4000].replace("##[", "## [")

@@ -93,6 +93,14 @@ class Repository:
         pull["merged_as"] = branches[pull["base"]] = merged
         return self.run(self.branch_event("push", pull["base"]), env, **inputs)
 
+    def say(self, text, login="maintainer", number=1, **inputs):
+        """Comment on the pull request, and run the `issue_comment` event that follows."""
+        self.state.add_comment(number, text, login)
+        issue = {"number": number, "pull_request": {"url": "x"}}
+        comment = {"body": text, "user": {"login": login}}
+        event = self.branch_event("issue_comment", action="created", issue=issue, comment=comment)
+        return self.run(event, **inputs)
+
     def branch_event(self, name, branch="main", **payload):
         sha = self.state.branches[branch]
         return self.event(name, sha, f"refs/heads/{branch}", sha, branch, payload)
@@ -154,6 +162,11 @@ class Repository:
         """The one comment on the first pull request."""
         (body,) = self.comments()
         return body
+
+    @property
+    def head(self):
+        """The first pull request's head."""
+        return self.state.branches["change-1"]
 
     @property
     def status(self):

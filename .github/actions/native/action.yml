@@ -6,6 +6,8 @@ inputs:
     default: oloproof.yaml
   policy:
     description: Policy files, one a line. By default, release.yaml and compare.yaml beside the suite.
+  results:
+    description: Files that another tool wrote, one path or glob a line. They are gated in place of a suite.
   candidate-url:
     description: The deployment under test. `suite` is the suite's own URL; empty is an error.
     default: suite
@@ -83,6 +85,7 @@ runs:
         OLOPROOF_UPLOAD: step
         INPUT_CONFIG: ${{ inputs.config }}
         INPUT_POLICY: ${{ inputs.policy }}
+        INPUT_RESULTS: ${{ inputs.results }}
         INPUT_CANDIDATE-URL: ${{ inputs.candidate-url }}
         INPUT_CANDIDATE-BUILT-FROM: ${{ inputs.candidate-built-from }}
         INPUT_CANDIDATE-VERSION: ${{ inputs.candidate-version }}

@@ -7,6 +7,7 @@ from hashlib import sha1, sha256
 
 NAME = "acme/shop"
 ID = 4242
+_TIME = "%Y-%m-%dT%H:%M:%SZ"
 BOT = "github-actions[bot]"
 
 
@@ -38,7 +39,7 @@ class State:
 
     def now(self):
         moment = datetime(2026, 6, 1, tzinfo=UTC) + timedelta(minutes=self.number())
-        return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+        return moment.strftime(_TIME)
 
     def add_commit(self, parents, files):
         sha = sha1(str(self.number()).encode()).hexdigest()
@@ -70,7 +71,7 @@ class State:
     def add_run(self, event, sha, branch, **fields):
         run = {"id": 1000 + self.number(), "event": event, "head_sha": sha, "head_branch": branch}
         run |= {"status": "completed", "path": ".github/workflows/evals.yml", "fork": False}
-        run["run_attempt"] = 1
+        run |= {"run_attempt": 1, "created_at": datetime.now(UTC).strftime(_TIME)}
         self.runs[run["id"]] = run | fields
         return self.runs[run["id"]]
 
