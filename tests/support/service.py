@@ -118,3 +118,14 @@ class Service(ThreadingHTTPServer):
     def stop(self):
         self.shutdown()
         self.server_close()
+
+
+def events(*sent, content_type="text/event-stream"):
+    """A reply of server-sent events. Each is its data, or a pair of its name and its data."""
+
+    def frame(event):
+        name, data = event if isinstance(event, tuple) else ("", event)
+        text = data if isinstance(data, str) else json.dumps(data)
+        return (f"event: {name}\n" if name else "") + f"data: {text}\n\n"
+
+    return Reply("".join(map(frame, sent)).encode(), content_type=content_type)

@@ -186,3 +186,27 @@ def test_secrets_under_their_usual_names_are_masked_even_in_part(project):
     project.cli("run", env=env | {"MAX_TOKENS": "100000"})
     shown = project.cli("inspect", "latest", "--case", "c0").out
     assert '"[redacted]", ' * 7 + "100000" in shown
+
+
+CRASHES_ONCE = """
+    import os, pathlib, time
+    def answer(case):
+        time.sleep(0.2)
+        if case["n"] == 0 and not os.path.exists("crashed"):
+            pathlib.Path("crashed").touch()
+            os._exit(1)
+        time.sleep(0.1)
+        return {"answer": case["n"]}
+"""
+
+
+def test_a_call_that_crashes_by_itself_is_missing_although_it_would_work_again(project):
+    project.write("app.py", CRASHES_ONCE)
+    project.suite(count=2, system={"callable": "app:answer"}, concurrency={"system": 1})
+    run = project.cli("run", "--json")
+    assert (run.code, list(run.json["missing"].values())) == (3, [["c0"]])
+
+
+def test_calls_that_were_lost_together_count_as_retried(project):
+    with_code(project, CRASHES_ONCE, count=2)
+    assert project.cli("run", "--json").json["calls"]["retried"] == 2

@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from oloproof.engine.runner import RunOptions, run_suite
+from oloproof.suite.suite import load_suite
 from tests.support.project import answering
 from tests.support.service import DROP, Reply
 
@@ -171,3 +173,71 @@ def test_latency_includes_a_slow_failure_that_was_retried(project, serve):
         metrics=[{"id": "p50", "type": "quantile", "source": "latency_ms", "quantile": 0.5}],
     )
     assert project.cli("run", "--json").json["metrics"]["p50"]["estimate"] >= 300
+
+
+def test_a_dropped_try_counts_in_the_latency_and_as_a_retry(project, serve):
+    seen = set()
+
+    def answer(request):
+        if request.body in seen:
+            return answering()(request) if request.json["n"] else DROP
+        seen.add(request.body)
+        return time.sleep(0.3) or DROP
+
+    latency = {"id": "p50", "type": "quantile", "source": "latency_ms", "quantile": 0.5}
+    project.suite(serve(answer).url, 5, metrics=[latency], http={"method": "PUT"})
+    result = project.cli("run", "--json").json
+    assert result["metrics"]["p50"]["estimate"] >= 300
+    assert result["calls"]["retried"] == 4 + 2
+
+
+def test_a_429_that_names_no_wait_is_waited_out(project, serve):
+    service = serve(
+        lambda r: answering()(r) if r.at > service.calls[0].at + 1 else Reply(status=429)
+    )
+    project.suite(service.url, 1)
+    assert project.cli("run").code == 0
+
+
+@pytest.mark.parametrize(
+    "refusal", [lambda: time.sleep(0.5), lambda: Reply.of({}, 429, retry_after=0)]
+)
+def test_one_answer_and_then_only_timeouts_or_429s_ends_the_calling(project, serve, refusal):
+    service = serve(lambda request: refusal() if request.json["n"] else answering()(request))
+    project.suite(service.url, 2000, http={"timeout_s": 0.3}, concurrency={"system": 20})
+    run = project.cli("run")
+    assert (run.code, "Stopped calling" in run.out) == (3, True)
+    assert len({call.body for call in service.calls}) < 100
+
+
+@pytest.mark.parametrize("refusal", [Reply(status=400), Reply(status=401), DROP])
+def test_a_bad_first_case_with_many_replicates_is_no_outage(project, serve, refusal):
+    service = serve(lambda request: answering()(request) if request.json["n"] else refusal)
+    project.suite(service.url, 2, replicates=100, http={"retries": 0}, concurrency={"system": 1})
+    assert list(project.cli("run", "--json").json["missing"].values()) == [["c0"]]
+
+
+@pytest.mark.parametrize(
+    "head", [DROP, Reply(status=503), pytest.param("hang", marks=pytest.mark.slow)]
+)
+def test_a_service_that_mishandles_head_is_called_once_for_each_case(project, serve, head):
+    def answer(request):
+        if request.method != "HEAD":
+            return answering()(request)
+        return time.sleep(30) if head == "hang" else head
+
+    service = serve(answer)
+    service.answers_head = True
+    project.suite(service.url, 3)
+    suite = load_suite(project.root / "oloproof.yaml")
+    run = run_suite(suite, RunOptions(wait_s=20))
+    assert ([record.state for record in run.cases], len(service.calls)) == (["passed"] * 3, 3)
+    assert {request.headers["User-Agent"] for request in service.requests} == {"oloproof"}
+
+
+def test_paths_through_lists_are_listed_and_half_a_surrogate_pair_is_no_error(project, serve):
+    reply = {"content": [{"thinking": "cut \ud83d"}, {"text": {"answer": 0}}]}
+    project.suite(serve(lambda request: reply).url, 1, http={"output_path": "content.text"})
+    assert "content.1.text" in project.cli("run").out
+    project.suite(serve(lambda request: reply).url, 1, http={"output_path": "content.1.text"})
+    assert project.cli("run").code == 0
