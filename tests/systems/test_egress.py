@@ -1,9 +1,9 @@
 """With `egress: []`, no content leaves in any field of a run or a result."""
 
 import itertools
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
-from msgspec import inspect as types
 
 from oloproof.egress import restrict_result
 from oloproof.model.result import Result
@@ -40,26 +40,27 @@ KEYED_BY_CONTENT = {("Result", "slices")}
 
 def filled(kind, text, place=("", "")):
     """A value of the type with nothing left empty, and `text(place)` wherever text fits."""
-    match kind:
-        case types.StructType():
-            name = kind.cls.__name__
-            fields = {f.name: filled(f.type, text, (name, f.name)) for f in kind.fields}
-            return kind.cls(**fields | FIXED.get(name, {}))
-        case types.UnionType():
-            return filled(kind.types[0], text, place)
-        case types.TupleType():
-            items = [filled(item, text, place) for item in kind.item_types]
-            return ("metric", items[1]) if place == ("Result", "collapsed") else tuple(items)
-        case types.CollectionType():
-            return (filled(kind.item_type, text, place),)
-        case types.DictType():
-            key = text(place) if place in KEYED_BY_CONTENT else "key"
-            return {key: filled(kind.value_type, text, place)}
-        case types.LiteralType():
-            return kind.values[0]
-        case types.StrType() | types.AnyType():
-            return text(place)
-    return {types.BoolType: True, types.IntType: 1, types.FloatType: 0.5}[type(kind)]
+    origin, parts = get_origin(kind), [part for part in get_args(kind) if part is not ...]
+    if origin is Literal:
+        return parts[0]
+    if origin is tuple:
+        items = [filled(part, text, place) for part in parts]
+        return (
+            ("metric", items[1])
+            if place == ("Result", "collapsed") and len(items) > 1
+            else tuple(items)
+        )
+    if origin is dict:
+        return {text(place) if place in KEYED_BY_CONTENT else "key": filled(parts[1], text, place)}
+    if origin:
+        return filled(parts[0], text, place)
+    if kind in (str, Any):
+        return text(place)
+    if kind in (bool, int, float):
+        return kind(1)
+    name = kind.__name__
+    fields = {f.name: filled(f.type, text, (name, f.name)) for f in msgspec.structs.fields(kind)}
+    return kind(**fields | FIXED.get(name, {}))
 
 
 FIXED = {"Run": {"withheld": ()}, "Execution": {"measures": {"output.salary": NUMBER}}}
@@ -72,7 +73,7 @@ def test_no_field_of_a_result_escapes():
         is_public = place[1] in PUBLIC.get(place[0], "").split()
         return "public" if is_public else f"{CONTENT} in {'.'.join(place)}"
 
-    result = filled(types.type_info(Result), text)
+    result = filled(Result, text)
     left = msgspec.json.encode(restrict_result(result, [])).decode()
     assert {part.partition('"')[0] for part in left.split(f"{CONTENT} in ")[1:]} == set()
     assert str(NUMBER) not in left
@@ -96,6 +97,7 @@ def test_a_withheld_measure_is_missing_evidence_and_a_token_count_still_compares
     project.cli("run", "--out", "base.json")
     files = ["--markdown", "comment.md", "--junit", "junit.xml", "--out", "run.json"]
     run = project.cli("run", "--baseline", "base.json", "--json", *files)
+    assert run.code == 3
     states = {decision["rule"]: decision["state"] for decision in run.json["decisions"]}
     assert states == {"pay": "INSUFFICIENT_EVIDENCE", "cost": "PASS"}
     left = run.out + "".join(map(project.read, ["base.json", *files[1::2]]))
