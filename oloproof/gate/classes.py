@@ -40,7 +40,9 @@ class _Calls(NamedTuple):
     """1 for right, 0 for wrong, and NaN for missing."""
 
 
-def _calls(selection: Selection, side: Observations, records: list[CaseRecord]) -> tuple[_Calls, int]:
+def _calls(
+    selection: Selection, side: Observations, records: list[CaseRecord]
+) -> tuple[_Calls, int]:
     """Lay out one side against the true labels in `records`, and count the classes measured."""
     source, label = selection.metric.source, selection.metric.settings.get("label_digest")
     labels = [record.labels.get(source, "") for record in records]
@@ -285,7 +287,13 @@ def confusions(run: Run, baseline: Run | None) -> dict[str, list[Confusion]]:
             if old and (predicted := _usual_mistake(old, criterion)) is not None:
                 before[true, predicted] += 1
         grown = [
-            Confusion(name(pair[0]), name(pair[1]), before[pair] if baseline else None, len(ids), tuple(ids))
+            Confusion(
+                name(pair[0]),
+                name(pair[1]),
+                before[pair] if baseline else None,
+                len(ids),
+                tuple(ids),
+            )
             for pair, ids in after.items()
             if len(ids) > before[pair]
         ]
