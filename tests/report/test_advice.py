@@ -1,5 +1,7 @@
 """Each "Next" line, followed through the CLI until the block clears."""
 
+import collections
+import itertools
 import re
 
 import pytest
@@ -11,6 +13,7 @@ from tests.support.service import Reply
 BASELINE = ("--baseline", "main.json")
 MARGIN = {"id": "hold", "metric": "correct", "kind": "non_inferiority", "margin": 0.1}
 STARS = {"id": "stars", "type": "mean", "source": "output.stars", "range": [1, 5]}
+LISTED = {"about": "these_cases"}
 
 
 def blocked(project, code, *arguments):
@@ -196,3 +199,121 @@ def test_validating_the_judge(project, serve):
     bench.label(40)
     assert bench.validate().code == 0
     assert bench.cli("gate", "latest").code == 0
+
+
+def test_replicates_in_place_of_cases(project, serve):
+    project.suite(serve(answering()).url, 10, [MARGIN])
+    record(project)
+    steps = blocked(project, 3, "run", *BASELINE)
+    replicates = int(
+        re.search(r"Or set replicates: (\d+), and about: these_cases on hold", steps)[1]
+    )
+    costs = re.search(r"(That is|Cases are) cheaper: (\d+) calls a run against (\d+)", steps)
+    by_cases, by_replicates = 10 + more_cases(steps), 10 * replicates
+    assert (int(costs[2]), int(costs[3])) == tuple(sorted([by_cases, by_replicates]))
+    assert (costs[1] == "That is") == (by_replicates <= by_cases)
+    for command in (["plan", "latest", *BASELINE], ["check"]):
+        assert f"Or set replicates: {replicates}, and about" in project.cli(*command).out
+    project.suite(serve(answering()).url, 10, [MARGIN | LISTED], replicates=replicates)
+    record(project)
+    passes(project, "run", *BASELINE)
+
+
+def test_narrowing_the_claim_under_auto(project, serve):
+    url = serve(answering()).url
+    project.suite(url, 10, [MARGIN], replicates="auto")
+    record(project)
+    assert "Or set about: these_cases on hold" in blocked(project, 3, "run", *BASELINE)
+    project.policy(MARGIN | LISTED)
+    record(project)
+    passes(project, "run", *BASELINE)
+
+
+def test_raising_the_budget(project, serve):
+    url, floor = serve(answering()).url, {"id": "floor", "metric": "correct", "min": 0.9, **LISTED}
+    project.suite(url, 10, [floor], replicates="auto", budget={"calls": 20})
+    assert blocked(project, 3, "run") == "Raise budget in the suite, and run again."
+    project.config(url, replicates="auto", budget={"calls": 200})
+    passes(project, "run")
+
+
+def passing_at_first(number, times):
+    """A service whose case `number` passes this many times, and then fails for good."""
+    calls = itertools.count()
+    return lambda r: answering(
+        wrong={number} if r.json["n"] == number and next(calls) >= times else ()
+    )(r)
+
+
+def test_recording_a_baseline_under_auto_to_tell_flaky_from_broken(project, serve):
+    service = serve(passing_at_first(3, times=1))
+    project.suite(service.url, rules=[NONE_BREAK])
+    record(project)
+    project.config(service.url, replicates="auto")
+    steps = blocked(project, 3, "run", *BASELINE, "--accept")
+    assert steps.startswith("The baseline needs replicates: auto too. Record a baseline")
+    record(project)
+    passes(project, "run", *BASELINE)
+
+
+def test_fixing_the_cases_that_pass_less_often(project, serve):
+    service, turns = serve(answering()), collections.Counter()
+    project.suite(service.url, 20, [MARGIN | LISTED, NONE_BREAK], replicates="auto")
+    record(project)
+
+    def every_other(request):
+        turns[number := request.json["n"]] += 1
+        return answering(wrong=() if number < 4 or turns[number] % 2 else {number})(request)
+
+    service.answer = every_other
+    finished = project.cli("run", *BASELINE, "--markdown", "comment.md")
+    assert finished.code in (1, 3)
+    assert "Fix the cases that now pass less often" in finished.out
+    assert "16 cases passed only some replicates" in project.read("comment.md")
+    service.answer = answering()
+    passes(project, "run", *BASELINE)
+
+
+def test_overriding_a_known_trade_off(project, serve):
+    service = serve(answering())
+    project.suite(service.url, rules=[NONE_BREAK | {"overridable": True}])
+    record(project)
+    service.answer = answering(wrong={3})
+    assert "run again with --override REASON" in blocked(project, 1, "run", *BASELINE)
+    files = "--markdown", "comment.md", "--junit", "junit.xml"
+    finished = project.cli(
+        "gate", "latest", "--override", "cheaper model", *files, env={"LOGNAME": "ada"}
+    )
+    assert finished.code == 0
+    assert finished.out.startswith("Allowed, with a warning: overridden by ada: cheaper model\n")
+    assert "Next:" not in finished.out
+    project.cli("report", "latest", "--out", "report.html")
+    for name in ("comment.md", "junit.xml", "report.html"):
+        assert re.search(r"ada\S* overrode \S*none-break\S*: \S*cheaper model", project.read(name))
+
+
+def test_bringing_a_metric_back_toward_its_best(project, serve):
+    service = serve(answering())
+    project.suite(service.url, 100, [MARGIN | {"against": "best", "block_on": ["FAIL"]}])
+    record(project)
+    service.answer = answering(wrong=range(12))
+    record(project, *BASELINE)
+    service.answer = answering(wrong=range(24))
+    finished = project.cli("run", *BASELINE)
+    assert finished.out.startswith("Blocked: correct fell too far below its best\n")
+    assert "Next: Bring correct back toward its best" in finished.out
+    service.answer = answering(wrong=range(2))
+    passes(project, "run", *BASELINE)
+
+
+def test_fixing_the_base_cases_whatever_was_added(project, serve):
+    service = serve(answering())
+    project.suite(service.url, 20, [{"id": "floor", "metric": "correct", "min": 0.8}])
+    record(project)
+    project.cases(numbered_cases(200))
+    service.answer = answering(wrong=range(10))
+    steps = blocked(project, 1, "run", *BASELINE, "--markdown", "comment.md")
+    assert steps == "Fix the cases that failed, and run again."
+    assert "whatever was added" in project.read("comment.md")
+    service.answer = answering()
+    passes(project, "run", *BASELINE)

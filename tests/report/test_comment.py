@@ -1,14 +1,16 @@
 """What a reader is told, in the comment and in the other reports."""
 
 import json
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from oloproof.engine.comparison import carry_history, compare_runs
-from oloproof.model.policy import Inference
+from oloproof.model.policy import GateOptions, Inference
 from oloproof.report.html import report_html
 from oloproof.report.json import result_json
 from oloproof.report.junit import result_junit
@@ -16,6 +18,7 @@ from oloproof.report.markdown import Framing, comment
 from oloproof.report.terminal import comparison_text, run_text
 from tests.report.drawn import draw
 from tests.support.markup import visible_text, words
+from tests.support.noise import PROFILES, gated, simulate
 from tests.support.project import ANSWER_IS_RIGHT, NONE_BREAK, answering, numbered_cases
 from tests.support.runs import SCORE, policy_of, run_of
 from tests.support.service import Reply
@@ -153,3 +156,65 @@ def test_the_terminal_needs_neither_templates_nor_arrays():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "oloproof.report.terminal" in loaded
     assert not {"jinja2", "numpy"} & set(loaded)
+
+
+def test_under_auto_an_innocent_comment_is_quiet_and_a_guilty_one_names_its_cases():
+    dice, rates = np.random.default_rng(1), PROFILES[2].rates(100)
+    baseline = simulate(dice, rates)
+    innocent = comment(gated(dice, rates, baseline), PULL_REQUEST)
+    assert innocent.startswith("### ✅ OK to merge")
+    assert "100 paired cases.\n" in innocent
+    assert re.search(r"<details><summary>Noise: \d+ flaky cases", innocent)
+    assert not re.search(r"\d broke|\d fixed|failed|Next|<details open", innocent)
+    rates[[3, 9]] = 0
+    guilty = comment(gated(dice, rates, baseline), PULL_REQUEST)
+    opened = re.search(r"<details open><summary>2 cases broke(.*?)</details>", guilty, re.DOTALL)[1]
+    assert re.findall(r"`(c\d+)`.*`main` (\d+) of \2, this PR 0 of \d+", opened) == [
+        (case, str(baseline.replicates)) for case in ("c3", "c9")
+    ]
+    assert "**Next:** Fix the cases that broke, and run again.\n" in guilty
+
+
+def test_one_collapsed_class_of_77_is_named_above_the_fold_in_a_short_comment():
+    dice, classes = np.random.default_rng(1), [n // 13 for n in range(1001)]
+    rates = np.array(([1.0] * 9 + [0.0] * 4) * 77)
+    policy = policy_of(kind="non_inferiority", margin=0.1, for_each="class")
+    baseline = simulate(dice, rates, policy, slices=classes)
+    rates[13 * 50 : 13 * 51] = 0
+    result = gated(dice, rates, baseline, slices=classes)
+    text = comment(result, PULL_REQUEST)
+    top = text.partition("<details")[0]
+    assert top.startswith("### ❌ Merge blocked: `m` where `class=50` regressed")
+    assert len(top) < 1000
+    assert re.findall(r"<sub>`(class=\d+)`", text)[0] == "class=50"
+    assert "…and 57 more." in text
+    assert all("m has collapsed where class=50: 69.2% → 0.0%" in text for text in told(result))
+
+
+def test_a_relative_change_reads_as_a_percentage(project, serve):
+    price = {"id": "cost", "type": "mean", "source": "output.cost", "range": [0, 1]}
+    rule = {"id": "r", "metric": "cost", "kind": "non_inferiority", "relative_margin": 0.1}
+    service = serve(lambda request: answering()(request) | {"cost": 0.01})
+    project.suite(service.url, 100, [rule | {"direction": "max"}], metrics=[price])
+    project.cli("run", "--out", "main.json")
+    service.answer = lambda request: answering()(request) | {"cost": 0.015}
+    finished = project.cli("run", "--baseline", "main.json", "--markdown", "comment.md")
+    assert re.search(r"cost: \+50\.0% \[\+\d+\.\d%, ", finished.out)
+    assert "more than 10% worse" in project.read("comment.md")
+    assert "Worse on cost: c0 (0.01 → 0.015)" in finished.out
+
+
+def test_a_mechanical_cause_of_every_failure_is_named(project, serve):
+    fenced = serve(lambda request: f'```json\n{{"answer": {request.json["n"]}}}\n```')
+    project.suite(fenced.url)
+    finished = project.cli("run", "--json", "--markdown", "comment.md")
+    assert "`extract: json`" in finished.json["hints"]["correct"]
+    assert re.search(r"Every case fails `correct`.*`extract: json`", project.read("comment.md"))
+    project.config(fenced.url, evaluators=[ANSWER_IS_RIGHT | {"extract": "json"}])
+    assert project.cli("run", "--json").json["hints"] == {}
+
+
+def test_a_later_attempt_says_that_it_is_held_to_a_stricter_level():
+    run = run_of([1] * 30, policy=policy_of(min=0.5))
+    texts = told(compare_runs(run, None, options=GateOptions(attempt=2)))
+    assert all("attempt 2" in text and "97.5% interval" in text for text in texts)
