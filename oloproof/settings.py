@@ -102,7 +102,7 @@ def required_variable(name: str, why: str) -> str:
 
 
 MAX_VALUES = 200_000
-"""Counted with aliases expanded, which stops an alias bomb. A long file may have one a character."""
+"""Counted with aliases expanded, to stop an alias bomb. A long file gets one a character."""
 
 KeyPath = tuple[str | int, ...]
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
