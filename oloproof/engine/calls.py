@@ -72,12 +72,12 @@ class Caller:
 
     @property
     def calls_left(self) -> float:
-        return self._most_calls - self._misses
+        return 0 if self._grading.budget_spent else self._most_calls - self._misses
 
     @property
     def budget_spent(self) -> bool:
         """A call to the system or to a model was refused, because the budget was used up."""
-        return self._refused
+        return self._refused or self._grading.budget_spent
 
     async def take_step(self, case: Case, record: CaseRecord, step: Step) -> CaseRecord:
         """Make a step's calls, and return the case's record with them added."""
@@ -152,7 +152,7 @@ class Caller:
         try:
             await self._files.confirm(reused)
             # Grading sees the answer as it came, or a check for leaks could never fail.
-            verdicts = await self._grading.grade(case, record, received)
+            verdicts = await self._grading.grade(case, record, received, replicate=replicate)
             # Afterwards, so a file that was just read is not read again, and one whose
             # verdicts all came from the cache is still looked at.
             await self._files.confirm(received.media)

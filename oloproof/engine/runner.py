@@ -13,7 +13,13 @@ from msgspec.structs import asdict, replace
 
 from oloproof import features
 from oloproof.engine.calls import Caller
-from oloproof.engine.grading import Grading, regrade, regrading_jobs
+from oloproof.engine.grading import (
+    Grading,
+    needs_preferences,
+    regrade,
+    regrading_jobs,
+    with_preferences,
+)
 from oloproof.engine.loop import StopWorking, run_to_end, work_through
 from oloproof.engine.scheduler import EarlyStop, Scheduler, Step
 from oloproof.engine.shards import Shard
@@ -27,7 +33,7 @@ from oloproof.model.run import LATENCY, Alignment, Observer, Run, RunStatus, new
 from oloproof.store import Store, store_folder
 from oloproof.suite.suite import Suite
 from oloproof.systems.base import System, SystemContext, open_system
-from oloproof.usercode.dependencies import watching
+from oloproof.usercode.dependencies import watching, with_opened
 from oloproof.usercode.process import open_function
 
 _PROCESS = uuid.uuid4().hex
@@ -57,10 +63,11 @@ class _Runner:
         system: System,
         caller: Caller,
         store: Store,
+        tools: GradingContext,
     ) -> None:
         self._suite, self._options, self._plan = suite, options, plan
         self._system, self._caller, self._store = system, caller, store
-        self._records = list(plan.cases)
+        self._records, self._opened = list(plan.cases), tools.opened
         self._scheduler = _scheduler_for(plan, options)
         self._ending: RunStatus = "complete"
 
@@ -117,6 +124,7 @@ class _Runner:
             self._plan,
             cases=tuple(self._records),
             replicates=max(self._plan.replicates, *(len(r.attempts) for r in self._records)),
+            metrics=with_opened(self._plan.metrics, self._opened),
             status=status,
             budget_spent=self._scheduler.budget_spent or self._caller.budget_spent,
             system=self._system.info,
@@ -142,22 +150,27 @@ def run_suite(suite: Suite, options: RunOptions) -> Run:
 
 
 def aligned(run: Run, baseline: Run, suite: Suite, observer: Observer) -> Run:
-    """`run` with the baseline regraded, if `suite` is still the one that it was graded by."""
+    """Grade the baseline as `run` was graded, provided that `suite` is still the one it ran."""
     if run.alignment and run.alignment.baseline_id == baseline.id:
         return run
     suite = _watching(_watching(suite, run), baseline)
     jobs = regrading_jobs(suite, baseline)
-    if not jobs or any(
-        c.subject in ("case", "evaluator") for c in suite_changes(suite.outline, run)
-    ):
+    compares_answers = needs_preferences(suite, run, baseline)
+    edited = any(c.subject in ("case", "evaluator") for c in suite_changes(suite.outline, run))
+    if edited or not (jobs or compares_answers):
         return run
 
     async def work() -> Run:
         async with AsyncExitStack() as cleanup:
             store = cleanup.enter_context(Store(store_folder(suite.files.root)))
-            grading = await _start_grading(suite, RunOptions(observer=observer), store, cleanup)
-            regraded = await regrade(suite, baseline, jobs, grading, _workers(suite))
-        return replace(run, alignment=Alignment(baseline.id, regraded))
+            options = RunOptions(baseline=baseline, observer=observer)
+            grading, _ = await _start_grading(suite, options, store, cleanup)
+            workers = _workers(suite)
+            regraded = await regrade(suite, baseline, jobs, grading, workers)
+            judged = (
+                await with_preferences(suite, run, grading, workers) if compares_answers else run
+            )
+        return replace(judged, alignment=Alignment(baseline.id, regraded))
 
     return run_to_end(work())
 
@@ -168,20 +181,20 @@ def _watching(suite: Suite, earlier: Run | None) -> Suite:
 
 
 def _workers(suite: Suite) -> int:
-    """More than the system's own limit, so that slow grading does not leave it idle."""
+    """Count the cases in progress: more than the system takes, so grading never leaves it idle."""
     limits = suite.config.concurrency
     return limits.system + max(e.backlog(limits.judge) for e in suite.evaluators)
 
 
 async def _start_grading(
     suite: Suite, options: RunOptions, store: Store, cleanup: AsyncExitStack
-) -> Grading:
+) -> tuple[Grading, GradingContext]:
     cleanup.enter_context(media_root(suite.files.root))
     tools = GradingContext(suite.files, options.observer, cleanup, suite.config.concurrency.judge)
     grading = await Grading.start(suite, tools, store, options.reuse)
     if options.baseline:
         grading.seed_from(options.baseline, suite.cases[0].from_table)
-    return grading
+    return grading, tools
 
 
 def require_media_source(suite: Suite) -> None:
@@ -201,7 +214,7 @@ async def _run(suite: Suite, options: RunOptions) -> Run:
     gate_loaded = preload("oloproof.gate.decide")
     async with AsyncExitStack() as cleanup:
         store = cleanup.enter_context(Store(store_folder(suite.files.root)))
-        grading = await _start_grading(suite, options, store, cleanup)
+        grading, tools = await _start_grading(suite, options, store, cleanup)
         sources = [m.source for m in suite.outline.metrics if not m.graded and m.source != LATENCY]
         context = SystemContext(
             name=suite.config.project,
@@ -228,7 +241,8 @@ async def _run(suite: Suite, options: RunOptions) -> Run:
         if plan.auto or any(metric.source == LATENCY for metric in plan.metrics):
             await asyncio.wrap_future(gate_loaded)  # Otherwise it slows the first calls down.
         with store.recording(plan):
-            return await _Runner(suite, options, plan, system, caller, store).run(_workers(suite))
+            runner = _Runner(suite, options, plan, system, caller, store, tools)
+            return await runner.run(_workers(suite))
 
 
 def _plan(suite: Suite, options: RunOptions, system: System) -> Run:
@@ -249,7 +263,7 @@ def _plan(suite: Suite, options: RunOptions, system: System) -> Run:
 
 
 def check_suite(suite: Suite, observer: Observer) -> None:
-    """Expands variables and imports user code. Raises what a run would raise."""
+    """Expand variables and import user code, to raise what a run would, without calling."""
     require_media_source(suite)
     system = suite.config.system
 

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, field_validator, mo
 from oloproof.model.run import MAX_REPLICATES, Egress
 from oloproof.model.values import is_number
 from oloproof.settings import Lower, Name, OneOrMany, SettingError, Settings
+from oloproof.suite.mapping import DatasetSetting
 from oloproof.systems.settings import SystemSettings
 
 FormatVersion = Annotated[
@@ -95,7 +96,7 @@ class DerivedMetric(Settings):
 class Config(Settings):
     version: FormatVersion = 1
     project: Name
-    dataset: str = Field(description="A JSONL, JSON, CSV or TSV file.")
+    dataset: DatasetSetting = Field(description="A file, or a block that maps a file's columns.")
     dataset_encoding: str = Field("utf-8", description="For a legacy file, such as cp1252.")
     system: SystemSettings
     evaluators: Annotated[list[dict[str, Any]], OneOrMany] = Field(min_length=1)

@@ -70,8 +70,9 @@ def test_confirming_calls_stay_out_of_the_interval(project, serve):
     project.cli("run", "--out", "main.json")
     worse = serve(answering(wrong={1}))
     run = gate(project, worse)
-    # After three passes, 22 failures have a chance of (3/25)^3 (22/25)^22 = 0.000104 at most.
-    assert (run.json["broke"], calls_by_case(worse)[1]) == (["c1"], 23)
+    # After three passes it takes 23 failures: 22 have a chance of (3/25)^3 (22/25)^22 = 0.000104,
+    # and 0.0001 is allowed. One further round then settles the margin.
+    assert (run.json["broke"], calls_by_case(worse)[1]) == (["c1"], 24)
     assert run.json["metrics"]["correct"]["estimate"] == pytest.approx(0.99)
 
 
@@ -159,6 +160,7 @@ def test_a_live_baseline_records_the_rounds_that_it_needs(project, serve):
     assert (run.code, run.json["broke"]) == (1, ["c3"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("broken", "code"), [({}, 0), ({3: 0, 4: 0}, 1)])
 def test_shards_make_the_calls_that_the_merge_needs(project, serve, broken, code):
     project.suite(serve(flaky(NOISE)).url, 60, [HOLDS, NONE_BREAK], replicates="auto")

@@ -13,12 +13,12 @@ HOLDS = {
 }
 
 
-def flaky(rates, seed=0):
+def flaky(rates, seed=0, case_of=lambda request: request.json["n"]):
     """Case `n` is right at `rates.get(n, 1)`. Its kth answer is the same in every test run."""
     calls, lock = Counter(), threading.Lock()
 
     def answer(request):
-        n = request.json["n"]
+        n = case_of(request)
         with lock:
             calls[n] += 1
             right = random.Random(f"{seed} {n} {calls[n]}").random() < rates.get(n, 1)
