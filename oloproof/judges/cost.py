@@ -47,8 +47,7 @@ def tokens_by_kind(usage: Usage) -> dict[str, int]:
 
 def usage_text(usage: Usage) -> str:
     parts = [f"{tokens:,} {_KINDS[kind]}" for kind, tokens in tokens_by_kind(usage).items()]
-    tokens = ", ".join(parts) or "not reported"
-    return f"Judge tokens: {tokens}. They went on {counted(usage.calls, 'call')}."
+    return f"Judge tokens: {', '.join(parts)}."
 
 
 def model_use_estimate(suite: "Suite") -> list[str]:

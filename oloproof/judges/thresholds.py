@@ -19,7 +19,7 @@ from oloproof.judges.agreement import bias_of, error_shares, mean_verdict
 from oloproof.judges.files import unit_of
 from oloproof.model.policy import Rule
 from oloproof.model.result import Estimate
-from oloproof.model.validation import CHANCE, Validation
+from oloproof.model.validation import CHANCE, Share, Validation
 from oloproof.stats import Interval
 
 _LABELS_SHARE_OF_ERROR = 1 / 5
@@ -96,36 +96,32 @@ def mean_by_labels(
     the run is not `complete`, part of `level` is not chance, and the margins are simply added.
     """
     bias = bias_of(validation, _confidence_for_labels(confidence))
-    fall, rise = _unseen_moves(validation, seen)
-
-    def margin(of_level: float, of_bias: float) -> float:
-        return math.hypot(of_level, of_bias) if complete else of_level + of_bias
-
-    lower = seen - bias.most - fall - margin(seen - level.lower, bias.upper - bias.most)
-    upper = seen - bias.least + rise + margin(level.upper - seen, bias.least - bias.lower)
-    return Interval(min(lower, level.lower), max(upper, level.upper))
-
-
-def _unseen_moves(validation: Validation, seen: float) -> tuple[float, float]:
-    """How much more than the judge's mean people's may have fallen, or risen, since the labels.
-
-    A judge that misses a fifth of the failures shows only four fifths of a fall. Its misses are
-    taken at their upper bound, but at no more than the half that a validation allows.
-    """
     labelled = mean_verdict(validation.comparisons)
-    if labelled is None:
-        return 0.0, 0.0
+    fall = 0.0 if labelled is None else labelled - seen
     passes, failures = error_shares(validation)
-    moves = []
-    for move, grows, shrinks in (
-        (labelled - seen, failures, passes),
-        (seen - labelled, passes, failures),
-    ):
-        missed = CHANCE
-        if validation.kind == "rate":
-            missed = min(CHANCE, 2 - grows.lower - (shrinks.estimate or 0))
-        moves.append(max(move, 0.0) * missed / (1 - missed))
-    return moves[0], moves[1]
+
+    def margin(of_level: float, of_bias: float, move: float, unseen: float) -> float:
+        """The margin on one side, toward which the judge's mean has moved by `move`."""
+        move = max(move, 0.0)
+        of_level += unseen * min(move, of_level)  # The size of the move is uncertain too.
+        return unseen * move + (math.hypot(of_level, of_bias) if complete else of_level + of_bias)
+
+    unseen_fall, unseen_rise = _unseen(validation, failures, passes), _unseen(validation, passes, failures)
+    below = margin(seen - level.lower, bias.upper - bias.most, fall, unseen_fall)
+    above = margin(level.upper - seen, bias.least - bias.lower, -fall, unseen_rise)
+    return Interval(min(seen - bias.most - below, level.lower), max(seen - bias.least + above, level.upper))
+
+
+def _unseen(validation: Validation, growing: Share, shrinking: Share) -> float:
+    """How much further people's mean may have moved, for each point that the judge's has.
+
+    A judge that misses a fifth of the failures shows only four fifths of a fall since the labelled
+    run. Its misses are taken at their upper bound, up to the half that a validation allows.
+    """
+    missed = CHANCE
+    if validation.kind == "rate":
+        missed = min(CHANCE, (1 - growing.lower) + (1 - (shrinking.estimate or 0)))
+    return missed / (1 - missed)
 
 
 def _quantile_by_labels(

@@ -250,7 +250,7 @@ async def _judge(
         observer.started(len(outputs))
         cleanup.callback(observer.finished)
         await work_through(outputs, grade, workers)
-    if (usage := total_usage(verdict.usage for verdict in verdicts.values())).calls:
+    if (usage := total_usage(verdict.usage for verdict in verdicts.values())).tokens:
         observer.notice(usage_text(usage))
     return verdicts
 

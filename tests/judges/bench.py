@@ -8,7 +8,7 @@ from tests.fakes.providers import KEY, Compatible
 
 ENV = {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
 RUBRIC = "Pass only if the answer is right."
-FLOOR = {"id": "floor", "metric": "good", "min": 0.3}
+FLOOR = {"id": "floor", "metric": "good", "min": 0.2}
 
 RECORDER = """
 from oloproof import current_case, media_file

@@ -91,6 +91,6 @@ def test_a_pairwise_judge_decides_and_is_called_only_for_changed_outputs(bench, 
     bench.wrong = set()
     assert repo.pull_request(env=ENV).code == 0
     assert sorted(map(number_of, fake.seen)) == sorted([*range(12)] * 2)
-    assert "They went on 24 calls" in repo.comment
+    assert "Judge tokens: 2,880 in, 360 out." in repo.comment
     bench.wrong = set(range(30))
     assert repo.pull_request(env=ENV).code == 1

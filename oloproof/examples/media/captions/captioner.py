@@ -26,7 +26,7 @@ def draw(case, version):
     picture = Image.new("RGB", (128, 128), "white")
     circle = 64, 64, 24 if case["size"] == "small" else 56
     sides = {"triangle": 3, "square": 4, "circle": 90}[case["shape"]]
-    ImageDraw.Draw(picture).regular_polygon(circle, sides, fill=case["colour"])
+    ImageDraw.Draw(picture).regular_polygon(circle, sides, case["angle"], fill=case["colour"])
     path = Path("out", version, f"{current_case().id}.png")
     path.parent.mkdir(parents=True, exist_ok=True)
     picture.save(path)
