@@ -136,8 +136,9 @@ class ToolCalls(ReferenceEvaluator):
 
     def _is_reference(self, value: Any) -> bool:
         """False where only the limits apply: the case has no reference, or one for other checks."""
-        optional = self._has_limits and not self.reference_path
-        return value is not ABSENT and (not optional or value == [] or may_hold_a_call(value))
+        if self._has_limits and not self.reference_path:
+            return isinstance(value, list) and (not value or may_hold_a_call(value))
+        return value is not ABSENT
 
     def check_cases(self, cases: Sequence[Case], files: ProjectFiles) -> None:
         references = (lookup(case.expected, self.reference_path) for case in cases)

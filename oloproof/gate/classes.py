@@ -58,32 +58,28 @@ def _calls(
 
 
 def class_level(selection: Selection, side: Observations) -> Method:
+    if as_rate := _as_pass_rate(selection):
+        return mean_level(as_rate, side)
     calls, classes = _calls(selection, side, side.records())
-    if "label_digest" not in selection.metric.settings:
-        return _Bootstrap(selection, classes, calls).method()
-    if selection.metric.kind == "recall":
-        return mean_level(*_of_the_label(selection, calls, side))
-    return _share_of_hits(selection, calls)
+    if "label_digest" in selection.metric.settings:
+        return _share_of_hits(selection, calls)
+    return _Bootstrap(selection, classes, calls).method()
 
 
 def class_difference(selection: Selection, before: Observations, after: Observations) -> Method:
+    if as_rate := _as_pass_rate(selection):
+        return mean_difference(as_rate, before, after)
     records = after.records()
     new, classes = _calls(selection, after, records)
-    if selection.metric.kind == "recall" and "label_digest" in selection.metric.settings:
-        return mean_difference(*_of_the_label(selection, new, before, after))
     return _Bootstrap(selection, classes, new, _calls(selection, before, records)[0]).method()
 
 
-def _of_the_label(selection: Selection, calls: _Calls, *sides: Observations) -> tuple[Any, ...]:
-    """Narrow a selection to the cases of its label, whose pass rate is that label's recall."""
-    chosen = calls.true[:, 0] != _OTHER
-    units = np.unique(selection.units[chosen], return_inverse=True)[1]
-    unseen = (selection.planned or 0) - selection.unit_count
-    # Under early stopping, any of the units that were not reached may have this label.
-    planned = selection.planned and len(np.unique(units)) + unseen
-    metric = replace(selection.metric, kind="rate")
-    narrowed = dataclasses.replace(selection, metric=metric, units=units, planned=planned)
-    return narrowed, *(Observations(side.values[chosen], list) for side in sides)
+def _as_pass_rate(selection: Selection) -> Selection | None:
+    """One label's recall is a pass rate, because only that label's cases are selected for it."""
+    metric = selection.metric
+    if metric.kind != "recall" or "label_digest" not in metric.settings:
+        return None
+    return dataclasses.replace(selection, metric=replace(metric, kind="rate"))
 
 
 def _share_of_hits(selection: Selection, calls: _Calls) -> Method:
