@@ -25,7 +25,7 @@ OutputKind = Literal["run file", "JUnit report", "comment", "HTML report"]
 
 _SIGNATURES: dict[OutputKind, bytes] = {
     "run file": rb'"schema":\s*"oloproof\.run/',
-    "JUnit report": rb"<testsuite",
+    "JUnit report": rb'<system-out>[^<]*Run run_|<testsuite name="oloproof"',
     "comment": rb"<sub>Oloproof",
     "HTML report": rb"Oloproof</title>",
 }

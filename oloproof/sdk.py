@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from oloproof.console import user_name
-from oloproof.engine.stored_runs import Deciding, RunReference, decide_stored, run_and_decide
+from oloproof.engine.stored_runs import (
+    Deciding,
+    RunReference,
+    decide_stored,
+    import_and_decide,
+    run_and_decide,
+)
 from oloproof.files import ProjectFiles, check_outputs
 from oloproof.model.errors import ConfigError
 from oloproof.model.policy import Override, Policy
@@ -17,7 +23,7 @@ from oloproof.run_file import supersede
 from oloproof.settings import YamlDocument
 from oloproof.suite.dataset import build_cases
 from oloproof.suite.policy import PolicySource, from_here, load_policy
-from oloproof.suite.suite import Suite, build_suite, read_config
+from oloproof.suite.suite import Suite, build_suite, names_results, read_config
 from oloproof.usercode.declarations import declaration_of
 from oloproof.usercode.process import name_of
 
@@ -31,7 +37,7 @@ def evaluate(
     config: str | Path | None = None,
     *,
     system: Callable[..., Any] | str | Mapping[str, Any] | None = None,
-    dataset: str | Path | Iterable[Mapping[str, Any]] | None = None,
+    dataset: str | Path | Mapping[str, Any] | Iterable[Mapping[str, Any]] | None = None,
     evaluators: Sequence[Callable[..., Any] | Mapping[str, Any]] | None = None,
     policy: Policies = None,
     baseline: Result | RunReference | None = None,
@@ -41,30 +47,31 @@ def evaluate(
     out: str | Path | None = None,
     accepted_by: str | None = None,
     override: str | None = None,
+    results: str | Path | Sequence[str | Path] = (),
     **settings: Any,
 ) -> Result:
     """Run a suite and decide it. Blocks until done, also inside a running event loop.
 
     The suite is a config file, or `system`, `dataset` and `evaluators`, or a file with some of
-    them replaced. `settings` are further config keys, such as `replicates=3`.
+    them replaced. `settings` are further config keys, such as `replicates=3`. With `results`,
+    another tool's files are read in place of all that.
     """
+    patterns = [str(results)] if isinstance(results, str | Path) else list(map(str, results))
     out = None if out is None else Path(out)
     if out:
-        check_outputs({"run file": out}, [baseline])
+        check_outputs({"run file": out}, [baseline, *patterns])
         supersede(out)
     parts = {"system": system, "dataset": dataset, "evaluators": evaluators}
     given = {key: value for key, value in parts.items() if value is not None}
     in_code = len(given) == len(parts) or (given and not _CONFIG.exists())
     path = Path(config) if config else None if in_code else _CONFIG
-    result = run_and_decide(
-        _suite(path, given | settings, policy),
-        _deciding(path, None, accepted_by, override),
-        url,
-        system_version,
-        baseline=None if baseline is None else _reference(baseline),
-        reuse=reuse,
-        out=out,
-    )
+    asked = _deciding(path, policy, accepted_by, override)
+    how: dict[str, Any] = {"url": url, "system_version": system_version, "reuse": reuse, "out": out}
+    how["baseline"] = None if baseline is None else _reference(baseline)
+    if patterns or (path and names_results(path)):
+        result = import_and_decide(patterns, asked, **how | given | settings)
+    else:
+        result = run_and_decide(_suite(path, given | settings, policy), asked, **how)
     for cause, records in result.missing_causes.items():
         _Logged().notice(f"{len(records):,} missing: {records[0].first_failure() or cause}")
     return result
@@ -130,6 +137,8 @@ def _suite(config: Path | None, settings: dict[str, Any], policy: Policies) -> S
             value = [_evaluator(item) for item in value]
         elif key == "dataset" and isinstance(value, str | Path):
             value = str(Path(value).absolute())
+        elif key == "dataset" and isinstance(value, Mapping):
+            value = {k: str(Path(v).absolute()) if k == "path" else v for k, v in value.items()}
         elif key == "dataset":
             cases, value = build_cases(enumerate(value, 1), "dataset"), "dataset"
         document.data = {**(document.data or {}), key: value}

@@ -174,24 +174,29 @@ class Store:
 
     def add_run(self, run: Run) -> None:
         """Take in a finished run from elsewhere, replacing an earlier copy of it."""
-        self._put_header(run)
-        self._queue(f"DELETE FROM cases WHERE run = {RUN_NUMBER}", run.id)
-        self._queue("DELETE FROM overviews WHERE ? IN (run, baseline)", run.id)
-        for position, record in enumerate(run.cases):
-            self.put_case(run.id, position, record)
+        self._put_run(run)
         self.flush()
 
     def keep_as_baseline(self, run: Run) -> None:
         """Hold a run only so that it is at hand as a baseline. It is never `latest`."""
         if not self.has_run(run.id):
-            self.add_run(run)
+            self._put_run(run)
         self._queue("UPDATE runs SET only_baseline = 1 WHERE id = ?", run.id)
 
-    def remember_decision(self, run: Run) -> None:
-        """Note in a stored run's header what it was decided by."""
+    def remember_decision(self, run: Run, baseline: Run | None) -> None:
+        """Note in a stored run's header what it was decided by, and keep its baseline at hand."""
+        if baseline and not self.has_run(baseline.id):
+            self.keep_as_baseline(baseline)
         fields = ("metrics", "policy", "options", "alignment", "history")
         header = replace(self.header(run.id), **{name: getattr(run, name) for name in fields})
         self._queue("UPDATE runs SET header = ? WHERE id = ?", _encode(header), run.id)
+
+    def _put_run(self, run: Run) -> None:
+        self._put_header(run)
+        self._queue(f"DELETE FROM cases WHERE run = {RUN_NUMBER}", run.id)
+        self._queue("DELETE FROM overviews WHERE ? IN (run, baseline)", run.id)
+        for position, record in enumerate(run.cases):
+            self.put_case(run.id, position, record)
 
     def _put_header(self, run: Run) -> None:
         statement = (

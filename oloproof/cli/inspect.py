@@ -34,20 +34,27 @@ def check(
     from oloproof.engine.runner import check_suite
     from oloproof.gate.sample_size import unpassable_rules
     from oloproof.report.terminal import unpassable_text
-    from oloproof.suite.suite import load_suite
+    from oloproof.suite.draft import dataset_remarks
+    from oloproof.suite.suite import load_suite, names_results
 
-    suite = load_suite(config, policies).aimed_at(url, system_version)
-    check_suite(suite, TerminalObserver())
-    outline = suite.outline
+    warnings, estimates = [], []
+    if names_results(config):
+        outline = features.hook("import_results")((), config, policies)
+    else:
+        suite = load_suite(config, policies).aimed_at(url, system_version)
+        check_suite(suite, TerminalObserver())
+        outline, settings = suite.outline, suite.config
+        warnings += dataset_remarks(
+            suite.files, settings.dataset, settings.dataset_encoding, suite.cases, suite.evaluators
+        )
+        if any(metric.served_by for metric in outline.metrics):
+            estimates += features.hook("model_use_estimate")(suite)
+    if not outline.policy.rules:
+        warnings.append("there is no policy, so nothing will be decided. Add release.yaml.")
+    warnings += map(unpassable_text, unpassable_rules(outline))
     sizes = {"case": outline.cases, "metric": outline.metrics, "rule": outline.policy.rules}
     found = ", ".join(counted(len(items), noun) for noun, items in sizes.items())
-    say(f"{config} is valid: {found}.")
-    if not outline.policy.rules:
-        say("Warning: there is no policy, so nothing will be decided. Add release.yaml.")
-    if any(metric.served_by for metric in outline.metrics):
-        say(*features.hook("model_use_estimate")(suite))
-    for decision in unpassable_rules(outline):
-        say(f"Warning: {unpassable_text(decision)}")
+    say(f"{config} is valid: {found}.", *estimates, *(f"Warning: {text}" for text in warnings))
 
 
 @click.command("runs")

@@ -27,6 +27,7 @@ from oloproof.engine.stored_runs import (
     Deciding,
     decide_stored,
     find_baseline,
+    import_and_decide,
     run_and_decide,
     save_baseline,
 )
@@ -38,7 +39,7 @@ from oloproof.report.json import error_json, result_json, undecided_json
 from oloproof.run_file import save_run, supersede
 from oloproof.secrets import describe_error
 from oloproof.store import find_run
-from oloproof.suite.suite import Suite, load_suite
+from oloproof.suite.suite import Suite, load_suite, names_results
 
 
 @dataclass(frozen=True)
@@ -126,16 +127,24 @@ class Request:
 @click.option("--out", type=options.FILE, help="Write the run file.")
 @click.option("--reuse/--fresh", default=None, help="Use stored outputs, or call again.")
 @click.option("--shard", metavar="I/N", help="Run one share of the cases, for `merge`.")
+@click.option(
+    "--results", metavar="FILE", multiple=True, help="Decide another tool's results. Repeatable."
+)
 @options.deciding
-def run(url: str | None, system_version: str | None, shard: str | None, **given: Any) -> None:
-    """Run the suite against the system, and decide its policy."""
+def run(results: tuple[str, ...], system_version: str | None, **given: Any) -> None:
+    """Run the suite against the system, or read another tool's results, and decide the policy."""
+    url, shard = given.pop("url"), given.pop("shard")
     how = {name: given.pop(name) for name in ("baseline", "baseline_url", "reuse", "out")}
     request = Request(**given)
-    with request.reporting(how["baseline"], out=how["out"]):
+    with request.reporting(how["baseline"], *results, out=how["out"]):
+        asked = request.deciding()
+        if results or names_results(request.config):
+            how |= {"url": url, "shard": shard}
+            request.deliver(import_and_decide(results, asked, system_version, **how))
         suite = load_suite(request.config, request.policies)
         if shard is not None:
             _run_shard(suite.aimed_at(url, system_version), Shard.parse(shard), request, **how)
-        request.deliver(run_and_decide(suite, request.deciding(), url, system_version, **how))
+        request.deliver(run_and_decide(suite, asked, url, system_version, **how))
 
 
 def _run_shard(

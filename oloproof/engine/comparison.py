@@ -287,6 +287,8 @@ def unfit_as_baseline(run: Run) -> str | None:
         return f"{len(run.lost_shards)} of its {run.shard_count} shards are missing"
     allowed = {r.metric: r.max_missing_fraction for r in run.policy.rules if compares(r)}
     for metric in run.metrics:
+        if not metric.graded and metric.id not in allowed:
+            continue
         cases = [record for record in run.cases if metric.source not in record.excluded]
         missing = sum(not _has_value(record, metric) for record in cases)
         if missing > allowed.get(metric.id, 0.5) * len(cases):
@@ -295,6 +297,8 @@ def unfit_as_baseline(run: Run) -> str | None:
 
 
 def _has_value(record: CaseRecord, metric: Metric) -> bool:
+    if metric.kind == "preference":  # A pairwise judge needs only the baseline's answer.
+        return any(not attempt.execution.failure for attempt in record.attempts)
     if not metric.graded:
         return any(metric.source in attempt.execution.measures for attempt in record.attempts)
     verdicts = (attempt.verdicts.get(metric.source) for attempt in record.attempts)

@@ -69,10 +69,7 @@ def run_and_decide(
     if baseline is not None and baseline_url is not None:
         raise ConfigError("Give --baseline or --baseline-url, not both.")
     compares = baseline is not None or baseline_url is not None
-    if compares:
-        _require_policy(policy, asked.config)
-    elif out is None:
-        require_applicable_rule(policy, has_baseline=False)
+    _require_something_to_do(policy, asked.config, compares, out)
     # With --out, a comparison is also the next baseline where later ones will depend on that.
     chained = suite.outline.auto or any(rule.against == "best" for rule in policy.rules)
     options = RunOptions(
@@ -84,18 +81,62 @@ def run_and_decide(
     old, folder = None, store_folder(suite.files.root)
     if baseline_url is not None:
         old = run_live_baseline(suite, baseline_url, candidate, options)
+        with Store(folder) as store:
+            store.keep_as_baseline(old)
     elif baseline is not None:
         old = find_baseline(baseline, asked, suite.config.project, suite)
-    with Store(folder) as store:
-        if old and (baseline_url or not store.has_run(old.id)):
-            store.keep_as_baseline(old)
     run = run_suite(candidate, dataclasses.replace(options, baseline=old))
-    result = compare_runs(run, old, options=options.gate)
-    if out and result.run.status == "complete":
-        result = replace(result, run=carry_history(result, None if baseline_url else old))
+    return _conclude(run, old, asked, folder, out)
+
+
+def import_and_decide(
+    patterns: Sequence[str],
+    asked: Deciding,
+    system_version: str | None = None,
+    *,
+    baseline: RunReference | None = None,
+    out: Path | None = None,
+    **for_a_system: object,
+) -> Result:
+    """Read another tool's results as a run, store it and decide it.
+
+    `patterns` replace the config's `results`. The options `for_a_system` must all be None.
+    """
+    if given := [name for name, value in for_a_system.items() if value is not None]:
+        option = given[0].replace("_", "-")
+        raise ConfigError(f"`{option}` does not apply to results from a file. Leave it out.")
+    if not all(map(str.strip, patterns)):
+        raise ConfigError("The name of the results file is empty. Did the tool's step fail?")
+    read = features.hook("import_results")
+    run: Run = read(patterns, asked.config, asked.policies, version=system_version)
+    _require_something_to_do(run.policy, asked.config, baseline is not None, out)
+    old = None if baseline is None else find_baseline(baseline, asked, run.project, run)
+    folder = store_folder(project_files(asked.config).root)
+    return _conclude(run, old, asked, folder, out)
+
+
+def _require_something_to_do(
+    policy: Policy, config: Path, compares: bool, out: Path | None
+) -> None:
+    """Refuse a comparison with no rule, and a run that neither records nor decides its rules."""
+    if compares:
+        _require_policy(policy, config)
+    elif out is None:
+        require_applicable_rule(policy, has_baseline=False)
+
+
+def _conclude(
+    run: Run, baseline: Run | None, asked: Deciding, folder: Path, out: Path | None
+) -> Result:
+    """Decide a new run, store the decision, and write the run file."""
+    result = compare_runs(run, baseline, options=asked.options(GateOptions()))
+    if out and run.status == "complete":
+        result = replace(result, run=carry_history(result, baseline))
     with Store(folder) as store:
-        store.remember_decision(result.run)
-    if out and compares:
+        if not store.has_run(run.id):
+            store.add_run(result.run)
+        store.remember_decision(result.run, baseline)
+    if out and baseline:
         save_run(result.run, out)
     elif out and not save_baseline(result.run, out, asked.observer):
         exit_code = result.exit_code or int(ExitCode.INSUFFICIENT_EVIDENCE)
@@ -186,12 +227,10 @@ def _remember(result: Result, config: Path) -> None:
     """If the run is in the store, keep its decision there, with its baseline."""
     if not has_store(config):
         return
-    run, baseline = result.run, result.baseline
+    run = result.run
     with open_store(config) as store:
         if not store.has_run(run.id):
             return
-        if baseline and not store.has_run(baseline.id):
-            store.keep_as_baseline(baseline)
         if any(metric.kind == "preference" for metric in run.metrics) and not run.withheld:
             store.add_run(run)  # Its cases hold a pairwise judge's verdicts against this baseline.
-        store.remember_decision(run)
+        store.remember_decision(run, result.baseline)

@@ -155,3 +155,21 @@ def test_an_ascii_locale_changes_nothing(project, service):
     )
     assert (run.returncode, json.loads(run.stdout)["gate"]) == (0, "ALLOW")
     assert "✅" in project.read("comment.md")
+
+
+def test_another_tools_results_are_decided_and_never_overwritten(project):
+    def results(failing):
+        failure = {True: "<failure/>", False: ""}
+        tests = (f'<testcase name="t{n}">{failure[n < failing]}</testcase>' for n in range(30))
+        return project.write("tests.xml", f"<testsuite>{''.join(tests)}</testsuite>").read_text()
+
+    results(failing=0)
+    assert project.cli("run", "--results", "tests.xml", "--out", "main.json").code == 0
+    written, against = results(failing=12), ("--baseline", "main.json")
+    assert project.cli("run", "--results", "tests.xml", *against).code == 1
+    assert project.cli("gate", "latest").code == 1
+    project.write("oloproof.yaml", {"results": "*.xml"})
+    assert "30 cases" in project.cli("check").out
+    for refused in (("--junit", "tests.xml"), ("--shard", "1/2"), ("--results", ""), ("--reuse",)):
+        assert project.cli("run", *against, *refused).code == 2
+    assert (project.read("tests.xml"), project.cli("run", *against).code) == (written, 1)

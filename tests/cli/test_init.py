@@ -87,3 +87,25 @@ def test_the_workflow_serves_queues_and_has_every_judges_key(project, closed_url
 )
 def test_auto_is_set_without_touching_the_rest(before, after, mark, encoding):
     assert _with_auto_replicates(mark + before.encode(encoding)) == mark + after.encode(encoding)
+
+
+def test_a_suite_is_drafted_from_a_dataset_and_runs(project, serve):
+    service = serve(lambda request: {"answer": "Paris"})
+    project.write("data/faq.csv", "question,answer\n" + "".join(f"q{n},Paris\n" for n in range(40)))
+    assert project.cli("init", "--dataset", "data/faq.csv").code == 2
+    drafted = project.cli("init", "evals", "--dataset", "data/faq.csv", "--url", service.url)
+    assert (drafted.code, len(service.calls)) == (0, 1)
+    config = "--config", "evals/oloproof.yaml"
+    assert project.cli("run", *config, "--out", "main.json").code == 0
+    assert project.cli("run", *config, "--baseline", "main.json").code == 0
+    service.answer = lambda request: {"answer": "Lyon"}
+    assert project.cli("run", *config, "--baseline", "main.json").code == 1
+
+
+def test_a_workflow_for_results_is_the_only_file(project):
+    assert project.cli("init", "--results", "out/junit.xml").code == 2
+    assert project.cli("init", "--ci", "github", "--results", "out/junit.xml").code == 0
+    assert [path.name for path in project.root.iterdir()] == [".github"]
+    _, tool, gate = yaml.safe_load(project.read(WORKFLOW))["jobs"]["evals"]["steps"]
+    assert (tool["continue-on-error"], gate["with"]) == (True, {"results": "out/junit.xml"})
+    assert tool["run"].startswith("rm -f -- out/junit.xml\n")

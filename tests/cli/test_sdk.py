@@ -97,3 +97,14 @@ def test_a_mistake_raises_with_a_remedy():
 
 def test_everything_exported_can_be_imported():
     assert all(callable(getattr(oloproof, name)) for name in oloproof.__all__)
+
+
+def test_results_and_a_mapped_dataset(project):
+    project.write("results.csv", "id,passed\na,true\nb,false\n")
+    policy = {"rules": [NO_FAILURES | {"metric": "passed"}]}
+    assert evaluate(results="results.csv", policy=policy).exit_code == 1
+    with pytest.raises(oloproof.ConfigError, match="`replicates` does not apply"):
+        evaluate(results="results.csv", replicates=2)
+    dataset = {"path": "results.csv", "input": "id", "expected": "passed"}
+    result = evaluate(system=lambda name: "true", dataset=dataset, evaluators=[correct])
+    assert result.metrics["correct"].estimate == 0.5
