@@ -22,7 +22,7 @@ from oloproof.report.wording import (
     subject,
 )
 
-_SLICES_NAMED = 3
+_NAMED = 3
 _TREND_POINTS = 20
 
 
@@ -30,6 +30,7 @@ def notes(result: Result, base: str) -> list[str]:
     """The notes beside the verdict, which an ordinary result lacks. `base` names the baseline."""
     found = [
         *_on_slices(result),
+        *(_on_confusions(result) if result.gate != "ALLOW" else ()),
         *_on_slides(result, base),
         *_on_the_run(result),
         *_on_the_baseline(result),
@@ -42,17 +43,33 @@ def notes(result: Result, base: str) -> list[str]:
 
 
 def _on_slices(result: Result) -> Iterator[str]:
-    for metric_id, name in result.collapsed[:_SLICES_NAMED]:
+    for metric_id, name in result.collapsed[:_NAMED]:
         figures, measures = Figures(metric_of(result, metric_id)), result.slices[name]
         sides = (side.get(metric_id) for side in (measures.baseline_metrics, measures.metrics))
         levels = " → ".join(figures.estimate(bounds) for bounds in sides if bounds)
         yield f"{quote(metric_id)} has collapsed where {quote(name)}: {levels}."
-    if rest := len(result.collapsed[_SLICES_NAMED:]):
+    if rest := len(result.collapsed[_NAMED:]):
         yield f"{counted(rest, 'more slice')} collapsed too."
     for decision in result.decisions:
         if unsettled := decision.unsettled_slices:
-            names = listing([quote(name) for name in unsettled], _SLICES_NAMED)
+            names = listing([quote(name) for name in unsettled], _NAMED)
             yield f"Too small for {quote(decision.rule.id)} to tell: {names}."
+
+
+def _on_confusions(result: Result) -> Iterator[str]:
+    if not any(metric.kind in ("precision", "recall", "f1") for metric in result.run.metrics):
+        return
+    from oloproof.gate.classes import confusions  # It needs NumPy, which listing runs does not.
+
+    which = "The confusions that grew most" if result.baseline else "The commonest confusions"
+    for criterion, found in confusions(result.run, result.baseline).items():
+        pairs = [
+            f"{quote(pair.true)} taken for {quote(pair.predicted)} "
+            f"({'' if pair.before is None else f'{pair.before:,} → '}{counted(pair.after, 'case')})"
+            for pair in found[:_NAMED]
+        ]
+        if pairs:
+            yield f"{which} on {quote(criterion)}: {listing(pairs, total=len(found))}."
 
 
 def _history(result: Result) -> History:
@@ -199,6 +216,8 @@ def small_print(result: Result) -> list[str]:
         rounds = f" in {counted(run.replicates, 'round')}" if run.auto else ""
         judged = f", and {calls.judge:,} to judges" if calls.judge else ""
         lines.append(f"It took {counted(calls.system, 'call')}{rounds}{judged}.")
+    if result.gate == "ALLOW":
+        lines += _on_confusions(result)
     if run.imported:
         lines += features.hook("results_small_print")(result)
     if result.decisions and run.policy.files:

@@ -317,3 +317,16 @@ def test_fixing_the_base_cases_whatever_was_added(project, serve):
     assert "whatever was added" in project.read("comment.md")
     service.answer = answering()
     passes(project, "run", *BASELINE)
+
+
+def test_repeating_another_tools_run(project):
+    def results(repeats, flipped):
+        rows = (f"c{n},{(n, k) not in flipped}\n" for n in range(30) for k in range(repeats))
+        project.write("results.csv", "id,passed\n" + "".join(rows))
+        return "--results", "results.csv"
+
+    record(project, *results(1, ()))
+    steps = blocked(project, 3, "run", *BASELINE, *results(1, {(3, 0)}))
+    assert "more cases" not in steps
+    record(project, *results(10, ()))
+    passes(project, "run", *BASELINE, *results(10, {(3, 0)}))

@@ -16,6 +16,8 @@ from oloproof.report.json import result_json
 from oloproof.report.junit import result_junit
 from oloproof.report.markdown import Framing, comment
 from oloproof.report.terminal import comparison_text, run_text
+from tests.judges.bench import Bench
+from tests.judges.test_pairwise import BETTER, prefers_right, start
 from tests.report.drawn import draw
 from tests.support.markup import visible_text, words
 from tests.support.noise import PROFILES, gated, simulate
@@ -218,3 +220,39 @@ def test_a_later_attempt_says_that_it_is_held_to_a_stricter_level():
     run = run_of([1] * 30, policy=policy_of(min=0.5))
     texts = told(compare_runs(run, None, options=GateOptions(attempt=2)))
     assert all("attempt 2" in text and "97.5% interval" in text for text in texts)
+
+
+def test_a_preference_is_only_a_change_with_its_wins_and_losses(project, serve):
+    bench = Bench(project, serve)
+    start(bench, prefers_right, count=10, wrong=range(4))
+    project.policy(BETTER, require_validated_evaluators=False)
+    bench.wrong = {9}
+    finished = bench.cli("run", "--baseline", "main.json", "--markdown", "comment.md")
+    assert re.search(r"good: \+30\.0 points \[.*\] · 4 won · 1 lost · 10 paired", finished.out)
+    assert "Worse on good: c9\n" in finished.out
+    assert "to judges" in finished.out
+    text = project.read("comment.md")
+    assert "| – | – | **+30.0" in text
+    assert "by an unvalidated judge" in text
+
+
+def test_the_confusion_that_grew_most_is_named_unless_labels_are_withheld(project, serve):
+    labels = ["refund", "cancel", "track"] * 20
+    metrics = [{"id": "f1", "type": "f1", "source": "correct", "average": "macro"}]
+    rules = [{"id": "r", "metric": "f1", "kind": "non_inferiority", "margin": 0.05}]
+    service = serve(lambda request: {"answer": labels[request.json["n"]]})
+    project.suite(service.url, rules=rules, metrics=metrics)
+    project.cases(
+        [c | {"expected": {"answer": labels[c["input"]["n"]]}} for c in numbered_cases(60)]
+    )
+    project.cli("run", "--out", "main.json")
+    service.answer = lambda r: {"answer": labels[r.json["n"]].replace("cancel", "refund")}
+    arguments = "run", "--baseline", "main.json", "--markdown", "comment.md"
+    assert project.cli(*arguments).code == 1
+    top = project.read("comment.md").partition("<details")[0]
+    assert "grew most on `correct`: `cancel` taken for `refund` (0 → 20 cases)." in top
+    assert "`f1`<br><sub>approximate</sub>" in top
+    project.config(service.url, metrics=metrics, egress=[])
+    project.cli(*arguments)
+    assert "taken for `withheld-" in project.read("comment.md")
+    assert not re.search("refund|cancel", project.read("comment.md"))
