@@ -110,8 +110,9 @@ def _saw_other_text(metric: Metric, verdict: Verdict, case: Case, execution: Exe
 class Grading:
     """The suite's evaluators, started, behind the cache of their verdicts."""
 
-    def __init__(self, criteria: Sequence[_Criterion], store: Store, calls: ModelCalls) -> None:
-        self._criteria, self._store, self._calls = criteria, store, calls
+    def __init__(self, criteria: Sequence[_Criterion], store: Store, tools: GradingContext) -> None:
+        self._criteria, self._store = criteria, store
+        self._calls, self._opened = ModelCalls.of(tools), tools.opened
         self._asks_a_model = any(criterion.metric.served_by for criterion in criteria)
         self._settled: dict[str, dict[str, Verdict]] = {}
         """Verdicts that the store lacks, or has only queued."""
@@ -137,14 +138,15 @@ class Grading:
                 name = _cache_name(metric)
                 if not evaluator.self_contained:
                     # Its version may miss a difference, so it shares no verdict with another.
-                    name += f" {metric.id}"
+                    name += (
+                        f" {metric.id} {digest(metric.files)}" if metric.files else f" {metric.id}"
+                    )
                 trusted = reuse or evaluator.self_contained
                 criteria.append(
                     _Criterion(metric, name, await evaluator.open_grader(tools), trusted)
                 )
-        calls = ModelCalls.of(tools)
-        calls.budget = suite.outline.budget.tokens
-        return cls(criteria, store, calls)
+        ModelCalls.of(tools).budget = suite.outline.budget.tokens
+        return cls(criteria, store, tools)
 
     @property
     def tokens_spent(self) -> int:
@@ -245,7 +247,9 @@ class Grading:
                 else:
                     verdict = await _guarded(grade, sample)
                 verdict = verdicts[metric.id] = scrub_verdict(verdict)
-                if verdict.outcome != "missing":
+                # A verdict that rests on a project file is not cached, since the file may change.
+                reads_files = metric.id in self._opened and self._opened[metric.id].names
+                if verdict.outcome != "missing" and not reads_files:
                     known[cache_name], learnt = verdict, True
         finally:
             # This also runs on an interruption, so that a verdict that was paid for is kept.

@@ -106,10 +106,15 @@ def mean_by_labels(
         of_level += unseen * min(move, of_level)  # The size of the move is uncertain too.
         return unseen * move + (math.hypot(of_level, of_bias) if complete else of_level + of_bias)
 
-    unseen_fall, unseen_rise = _unseen(validation, failures, passes), _unseen(validation, passes, failures)
+    unseen_fall, unseen_rise = (
+        _unseen(validation, failures, passes),
+        _unseen(validation, passes, failures),
+    )
     below = margin(seen - level.lower, bias.upper - bias.most, fall, unseen_fall)
     above = margin(level.upper - seen, bias.least - bias.lower, -fall, unseen_rise)
-    return Interval(min(seen - bias.most - below, level.lower), max(seen - bias.least + above, level.upper))
+    return Interval(
+        min(seen - bias.most - below, level.lower), max(seen - bias.least + above, level.upper)
+    )
 
 
 def _unseen(validation: Validation, growing: Share, shrinking: Share) -> float:

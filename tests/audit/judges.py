@@ -157,6 +157,23 @@ def weighted_errors(full):
     return _table("Weighted samples", teams if full else teams[::18], 1000 if full else 30)
 
 
+def validation_with_few_labels(full):
+    """Forty labels and five known-bad outputs, for a system that fails 3% of 500 cases."""
+    runs = 500 if full else 20
+    table = Table(f"Validated with 40 labels, of {runs} teams", ("Judge", "Target", "Validated"))
+    for judge, least, most in (
+        (PassJudge("never errs", 1, 0), 0.9, 1),
+        (PassJudge("errs on 1% of right, 3% of wrong", 0.99, 0.03), 0.7, 1),
+        (PassJudge("passes 70% of wrong", 1, 0.7), 0, 0.05),
+        (PassJudge("always passes", 1, 1), 0, 0),
+    ):
+        share = simulate(Team(judge, 0.97, 40, 500, known_bad=5), runs)[0] / runs
+        table.add(
+            judge.name, f"{least:.0%} to {most:.0%}", f"{share:.0%}", met=least <= share <= most
+        )
+    return table
+
+
 def score_errors(full):
     judges, sizes = (GENEROUS, COMPRESSING, HARSH), SIZES[2:]
     teams = [Team(judge, 3.5, *size) for judge in judges for size in sizes]

@@ -43,4 +43,4 @@ def test_the_commands_end_as_told_and_print_what_is_shown(project):
                 assert finished.code == int(line.partition("# exit ")[2] or 0), finished
                 printed += finished.out
     assert set(lines_of("text")) <= set(printed.splitlines())
-    assert "judgment 22 hit/14 miss" in finished.out
+    assert "judgment 66 hit/42 miss" in finished.out
