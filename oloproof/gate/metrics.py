@@ -144,7 +144,8 @@ class Measurer:
         within = self.within(scope)
         chosen = within & (column.paired if of_baseline else column.included)
         drawn, selection = self._select(metric, replace(inference, relative=False), chosen)
-        side = self._observe(selection, drawn, of_baseline)
+        # The baseline is shown on the rounds that are paired, so that the figures add up.
+        side = self._observe(selection, drawn, of_baseline, _whole_rounds(column.after, drawn))
         method = METRIC_KINDS[metric.kind].level(selection, side)
         missing = int(np.isnan(side.values).any(axis=1).sum())
         estimate = Estimate(
