@@ -130,11 +130,15 @@ class PairedRuns:
             else Attempt(attempt.execution, {name: v[call] for name, v in found.items() if v})
             for call, attempt in enumerate(old.attempts)
         )
-        return replace(old, attempts=attempts, confirmations=())
+        labels = self.run.cases[index].labels
+        return replace(old, attempts=attempts, confirmations=(), labels=labels)
 
     def _build(self, metric: Metric) -> Column:
         cases = self.run.cases
         included = np.array([metric.source not in record.excluded for record in cases])
+        if metric.kind == "recall" and (label := metric.settings.get("label_digest")):
+            # One label's recall is the pass rate of that label's cases.
+            included &= np.array([record.labels.get(metric.source) == label for record in cases])
         if metric.kind == "preference":
             return self._preferences(metric, included)
         after = _side([values_of(record.attempts, metric) for record in cases], self.run)

@@ -7,14 +7,14 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from oloproof.gate import methods
+from oloproof.gate import classes, methods
 from oloproof.gate.columns import Floats, Mask, PairedRuns, Side, case_means
 from oloproof.gate.methods import Method, Observations, Selection
 from oloproof.gate.rule_kinds import METRICS_WITH_ROUNDS
 from oloproof.model.case import CaseRecord
 from oloproof.model.policy import Inference, Policy, Rule, Scope
 from oloproof.model.result import Difference, Estimate, Measures
-from oloproof.model.run import LATENCY, Metric
+from oloproof.model.run import CLASS_KINDS, LATENCY, Metric
 from oloproof.stats import Interval
 
 B = TypeVar("B", Estimate, Difference)
@@ -32,6 +32,7 @@ METRIC_KINDS = {
     "score": MetricKind(methods.mean_level, methods.mean_difference, lists_falls=True),
     "preference": MetricKind(methods.mean_level, methods.mean_difference, lists_falls=True),
     "quantile": MetricKind(methods.quantile_level, methods.quantile_difference),
+    **dict.fromkeys(CLASS_KINDS, MetricKind(classes.class_level, classes.class_difference)),
 }
 
 

@@ -15,6 +15,7 @@ EGRESS_CATEGORIES: tuple[Egress, ...] = get_args(Egress)
 RunStatus = Literal["running", "complete", "stopped_early", "interrupted"]
 
 LATENCY = "latency_ms"
+CLASS_KINDS = ("precision", "recall", "f1")
 MAX_REPLICATES = 100
 DEFAULT_CALLS, DEFAULT_CALLS_A_CASE = 5000, 5
 """Under `auto`, a run with no budget of its own may make the larger of these many calls."""

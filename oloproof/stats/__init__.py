@@ -7,13 +7,12 @@ size, provided the units are independent draws from the population being asked a
 from oloproof.stats.betting import EVEN_BETS, rounds_interval
 from oloproof.stats.common import Interval
 from oloproof.stats.mean import mean_interval
-from oloproof.stats.paired_rate import paired_rate_interval
 from oloproof.stats.quantile import (
     quantile_difference_interval,
     quantile_estimate,
     quantile_interval,
 )
-from oloproof.stats.rate import rate_interval
+from oloproof.stats.rate import paired_rate_interval, rate_interval
 
 __all__ = [
     "EVEN_BETS",

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
-from oloproof.model.run import MAX_REPLICATES, Egress
+from oloproof.model.run import CLASS_KINDS, MAX_REPLICATES, Egress
 from oloproof.model.values import is_number
 from oloproof.settings import Lower, Name, OneOrMany, SettingError, Settings
 from oloproof.suite.mapping import DatasetSetting
@@ -76,13 +76,24 @@ class Concurrency(Settings):
 
 class DerivedMetric(Settings):
     id: Name
-    type: Annotated[Literal["quantile", "mean"], Lower]
+    type: Annotated[Literal["quantile", "mean", "precision", "recall", "f1"], Lower]
     source: Name = Field(description="latency_ms, a score's criterion, output.PATH or reply.PATH.")
     quantile: float | None = None
     range: tuple[float, float] | None = Field(None, description="[low, high], for a mean.")
+    label: Name | None = Field(None, description="The class that a class metric is about.")
+    average: Annotated[Literal["macro"] | None, Lower] = Field(
+        None, description="Average a class metric over the labels of the references."
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        is_of_classes = self.type in CLASS_KINDS
+        for key in ("quantile", "range") if is_of_classes else ("label", "average"):
+            if getattr(self, key) is not None:
+                raise SettingError(f"`type: {self.type}` takes no `{key}`. Remove it.", key)
+        if is_of_classes:
+            self.require_one_of("label", "average")
+            return self
         wanted, other = ("quantile", "range") if self.type == "quantile" else ("range", "quantile")
         if getattr(self, wanted) is None or getattr(self, other) is not None:
             raise SettingError(f"a {self.type} needs `{wanted}`, and takes no `{other}`.")

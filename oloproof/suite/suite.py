@@ -11,12 +11,13 @@ from msgspec import structs
 
 from oloproof import features
 from oloproof.evaluators.base import Evaluator, file_digest
+from oloproof.evaluators.text import ExactMatch, LabelMatch
 from oloproof.files import ProjectFiles
 from oloproof.gate.rule_kinds import check_rules
 from oloproof.model.case import Case, CaseRecord
 from oloproof.model.errors import ConfigError, suggest
 from oloproof.model.policy import Policy, slice_name
-from oloproof.model.run import LATENCY, Budget, Metric, SuiteDefinition
+from oloproof.model.run import CLASS_KINDS, LATENCY, Budget, Metric, SuiteDefinition
 from oloproof.model.values import ABSENT, digest, paths_in, texts_in
 from oloproof.secrets import register_environment, scrub, scrub_message, sounds_secret
 from oloproof.settings import SettingError, YamlDocument, located, validate
@@ -50,6 +51,18 @@ def derived_metric(settings: DerivedMetric, graded: Sequence[Metric]) -> Metric:
         known = [LATENCY, *scores, "output.PATH", "reply.PATH"]
         raise SettingError(f"unknown source. {suggest(metric.source, known, 'sources')}", "source")
     return metric
+
+
+def class_metric(settings: DerivedMetric, source: Evaluator | None, files: ProjectFiles) -> Metric:
+    if not isinstance(source, LabelMatch):
+        raise SettingError("name the criterion of an `exact_match` evaluator.", "source")
+    definition = settings.model_dump(mode="json", exclude={"id"}, exclude_none=True)
+    parent = source.metric(files)
+    version = digest(definition, parent.version)
+    if settings.label is not None:
+        definition["label_digest"] = source.label_digest(settings.label)
+    kind: Any = settings.type
+    return Metric(settings.id, kind, settings.source, version, definition)
 
 
 def check_slice(name: str, cases: Sequence[Case]) -> None:
@@ -93,8 +106,10 @@ def case_records(
             group_id=case.group_id,
             slices={key: value for key, value in slices.items() if value is not None},
             excluded=tuple([e.criterion for e in evaluators if not e.grades(case)]),
+            labels={e.criterion: e.true_label(case) for e in labelled if e.grades(case)},
         )
 
+    labelled = [e for e in evaluators if isinstance(e, LabelMatch)]
     with_files = [e for e in evaluators if type(e).case_files is not Evaluator.case_files]
     return tuple(map(record, cases))
 
@@ -178,7 +193,7 @@ def build_suite(
     if isinstance(document.data, dict) and "results" in document.data:
         raise document.error(("results",), "this suite reads results, so it has no system to call.")
     config = validate(Config, document)
-    evaluators = tuple(_evaluator(document, index) for index in range(len(config.evaluators)))
+    evaluators = tuple(_evaluator(document, config, i) for i in range(len(config.evaluators)))
     metrics = _metrics(document, config, evaluators, files)
     cases = cases or load_dataset(files, config.dataset, config.dataset_encoding)
     _check_against_cases(document, config, evaluators, cases, files)
@@ -230,7 +245,7 @@ def _system_settings(system: SystemSettings) -> dict[str, Any]:
     return settings
 
 
-def _evaluator(document: YamlDocument, index: int) -> Evaluator:
+def _evaluator(document: YamlDocument, config: Config, index: int) -> Evaluator:
     if isinstance(document.data["evaluators"], dict):
         raise document.error(("evaluators",), "write a list: start each evaluator with `- type:`.")
     path = ("evaluators", index)
@@ -241,6 +256,10 @@ def _evaluator(document: YamlDocument, index: int) -> Evaluator:
         remedy = suggest(type_name, features.names("evaluator"), "types")
         raise document.error((*path, "type"), f"{problem} {remedy}")
     evaluator: Evaluator = validate(evaluator_class, document, path)
+    has_classes = (m.type in CLASS_KINDS for m in config.metrics if m.source == evaluator.criterion)
+    if isinstance(evaluator, ExactMatch) and any(has_classes):
+        with located(document, path):
+            return evaluator.as_labels()
     return evaluator
 
 
@@ -259,6 +278,9 @@ def _metrics(
                 metric = settings.metric(files)
                 if not metric.graded:
                     raise SettingError("this name is kept for measures. Pick another.", "criterion")
+            elif settings.type in CLASS_KINDS:
+                source = next((e for e in evaluators if e.criterion == settings.source), None)
+                metric = class_metric(settings, source, files)
             else:
                 metric = derived_metric(settings, [m for m in metrics.values() if m.id == m.source])
             if metric.id in metrics:
@@ -279,6 +301,10 @@ def _check_against_cases(
     for index, evaluator in enumerate(evaluators):
         with located(document, ("evaluators", index)):
             evaluator.check_dataset(cases, files)
+        for at, metric in enumerate(config.metrics):
+            if isinstance(evaluator, LabelMatch) and metric.source == evaluator.criterion:
+                with located(document, ("metrics", at)):
+                    evaluator.check_labels(cases, metric.label)
     for index, name in enumerate(config.slices):
         with located(document, ("slices", index)):
             check_slice(name, cases)

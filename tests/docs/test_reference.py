@@ -26,7 +26,7 @@ from tests.support.processes import ROOT
 
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 MANUAL = "\n".join(PAGES.values())
-REFERENCE, ACTION = PAGES[ROOT / "docs/reference.md"], PAGES[ROOT / "docs/action.md"]
+REFERENCE, ACTION = PAGES[ROOT / "docs/policies.md"], PAGES[ROOT / "docs/action.md"]
 COMMANDS = PAGES[ROOT / "docs/commands.md"]
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binom, norm
 
 from oloproof import stats
-from oloproof.stats.paired_rate import PairedTail, gains_to_match, likely_counts
+from oloproof.stats.rate import PairedTail, gains_to_match, likely_counts
 
 
 def test_five_gains_and_no_losses_in_twenty_show_an_improvement():
