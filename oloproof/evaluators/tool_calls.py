@@ -24,7 +24,8 @@ _WRAPPER_KEYS = ("function", "custom", "functionCall", "toolUse")
 _CALL_LIST_KEYS = ("tool_calls", "toolCalls", "function_call", "invalid_tool_calls")
 _ENVELOPE_KEYS = ("turns", "messages", "choices", "candidates", "message", "output")
 _NOT_THE_AGENT = ("user", "human", "system", "developer", "tool", "function")
-_OTHER_PARTS = re.compile(r"text|think|reason|refusal|result|output|image|file|source|step|list")
+_OTHER_PARTS = re.compile(r"text|think|reason|refusal|image|file|source|step")
+_CALLS_KEY = re.compile(r"call|tool|invocation|(?<![a-z])action", re.IGNORECASE)
 
 
 class Call(NamedTuple):
@@ -59,13 +60,11 @@ def calls_in(value: Any) -> list[Call]:
 
 def _calls_in_object(item: dict[str, Any]) -> list[Call]:
     kind = str(item.get("type") or "")
-    if item.get("role") in _NOT_THE_AGENT or (kind in _NOT_THE_AGENT and "content" in item):
+    if item.get("role") in _NOT_THE_AGENT or _is_not_a_call(item, kind):
         return []
     if kind.startswith("tool-") and "state" in item:  # The Vercel AI SDK's UI messages.
         return [Call(kind.removeprefix("tool-"), item.get("input", ABSENT))]
-    if _OTHER_PARTS.search(kind):
-        return []
-    if "role" in item or kind == "ai" or any(key in item for key in _CALL_LIST_KEYS):
+    if "role" in item or kind == "ai" or item.keys() & _CALL_LIST_KEYS:
         return _calls_in_message(item)
     if call := _as_call(item):
         return [call]
@@ -75,25 +74,39 @@ def _calls_in_object(item: dict[str, Any]) -> list[Call]:
             parts = [inner] if isinstance(inner, dict) else inner
             chosen = parts[:1] if key in ("choices", "candidates") else parts
             return [call for part in chosen for call in calls_in(part)]
-    if item.keys() & {"content", "text"} and not may_hold_a_call(item):
-        return []
-    if isinstance(item.get("content"), dict | list):
-        return calls_in(item["content"])
+    if item.keys() & {"content", "text"} or _OTHER_PARTS.search(kind):
+        return _calls_in_message(item)
     raise UnknownShapeError
+
+
+def _is_not_a_call(item: dict[str, Any], kind: str) -> bool:
+    """Whether it is a tool's result or a list of tools, which may have names like calls."""
+    if kind in ("tool", "human", "system"):  # LangChain's messages have a type for a role.
+        return "content" in item and not item.keys() & _ARGUMENT_KEYS
+    return kind.endswith(("result", "_output", "list_tools"))
 
 
 def _calls_in_message(message: dict[str, Any]) -> list[Call]:
     # LangChain repeats the calls in `content`, so that is read only if no list has any.
-    if listed := [call for key in _CALL_LIST_KEYS for call in calls_in(message.get(key))]:
-        return listed
+    calls = [call for key in _CALL_LIST_KEYS for call in calls_in(message.get(key))]
     parts = message.get("parts") or message.get("content")
-    calls = calls_in([p for p in parts if isinstance(p, dict)]) if isinstance(parts, list) else []
-    elsewhere = (
-        v for key, v in message.items() if re.search("call|invocation|tools$", key.lower())
-    )
-    if not calls and any(map(may_hold_a_call, elsewhere)):
+    if not calls and isinstance(parts, list):
+        calls = calls_in([part for part in parts if isinstance(part, dict)])
+    elif not calls and isinstance(parts, str | dict):
+        calls = calls_in(parts)
+    elsewhere = {key: value for key, value in message.items() if key not in ("parts", "content")}
+    if not calls and _hides_calls(elsewhere):
         raise UnknownShapeError
     return calls
+
+
+def _hides_calls(value: Any) -> bool:
+    """Whether a value in which no call was read still seems to list some."""
+    for part in values_in(value):
+        for key, child in part.items() if isinstance(part, dict) else ():
+            if child and isinstance(child, list) and _CALLS_KEY.search(key):
+                return True
+    return may_hold_a_call(value)
 
 
 def _as_call(item: dict[str, Any]) -> Call | None:
@@ -111,13 +124,9 @@ def _as_call(item: dict[str, Any]) -> Call | None:
 
 
 def may_hold_a_call(value: Any) -> bool:
-    """Whether some object inside has both a name and arguments, or a list holds named ones."""
-    for part in values_in(value):
-        if isinstance(part, dict) and (call := _as_call(part)) and call.arguments is not ABSENT:
-            return True
-        if isinstance(part, list) and any(isinstance(p, dict) and _as_call(p) for p in part):
-            return True
-    return False
+    """Whether some object inside has both a name and arguments."""
+    calls = (_as_call(part) for part in values_in(value) if isinstance(part, dict))
+    return any(call and call.arguments is not ABSENT for call in calls)
 
 
 class ToolCalls(ReferenceEvaluator):
@@ -137,7 +146,9 @@ class ToolCalls(ReferenceEvaluator):
     def _is_reference(self, value: Any) -> bool:
         """False where only the limits apply: the case has no reference, or one for other checks."""
         if self._has_limits and not self.reference_path:
-            return isinstance(value, list) and (not value or may_hold_a_call(value))
+            return isinstance(value, list) and all(
+                isinstance(v, dict) and _as_call(v) for v in value
+            )
         return value is not ABSENT
 
     def check_cases(self, cases: Sequence[Case], files: ProjectFiles) -> None:
@@ -169,8 +180,8 @@ class ToolCalls(ReferenceEvaluator):
         listing = self.field.partition(".*")[0]
         if (parent := lookup(output, listing)) is ABSENT:
             parent = lookup(output, listing.rpartition(".")[0])
-        names_calls = re.search("call|tool|step|action", self.field.rpartition(".")[2].lower())
-        is_silent = isinstance(parent, dict | list | str) and not may_hold_a_call(parent)
+        names_calls = _CALLS_KEY.search(self.field.removesuffix(".*").rpartition(".")[2])
+        is_silent = isinstance(parent, dict | list | str) and not _hides_calls(parent)
         return [] if names_calls and is_silent else ABSENT
 
     def checker(self, files: ProjectFiles) -> Checker:

@@ -1,0 +1,80 @@
+"""`similarity`, against the definition of each measure."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.evaluators.grading import grade
+from tests.fakes.providers import Compatible
+
+METHODS = ["fuzzy", "token_f1", "rouge_l", "chrf"]
+
+
+def score(method, output, reference):
+    return grade({"type": "similarity", "method": method}, output, reference).score
+
+
+def longest_common(one, other):
+    row = [0] * (len(other) + 1)
+    for item in one:
+        above = row[:]
+        for at, match in enumerate(other, 1):
+            row[at] = above[at - 1] + 1 if item == match else max(above[at], row[at - 1])
+    return row[-1]
+
+
+WORDS = st.lists(st.sampled_from(["cat", "sat", "on", "mat", "x"]), min_size=1, max_size=8)
+
+
+@given(WORDS, WORDS)
+def test_the_measures_follow_their_definitions(given_words, wanted):
+    text, reference = " ".join(given_words), " ".join(wanted)
+    shared = sum(min(given_words.count(word), wanted.count(word)) for word in set(wanted))
+    words = len(given_words) + len(wanted)
+    assert [score(method, text, reference) for method in METHODS[:3]] == pytest.approx(
+        [
+            2 * longest_common(text, reference) / len(text + reference),
+            2 * shared / words,
+            2 * longest_common(given_words, wanted) / words,
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("method", "output", "reference", "wanted"),
+    [
+        # One of two unigrams and no bigram match, so precision and recall average 1/4.
+        ("chrf", "ab", "ac", 0.25),
+        ("token_f1", "The Eiffel Tower!", "eiffel tower", 1),
+        ("token_f1", "a", "the", 0),
+        ("token_f1", "👍", "👎", 0),
+        ("rouge_l", "東京タワー", "東京", 4 / 7),
+        ("fuzzy", "NYC", ["New York", "NYC"], 1),
+        *((method, nothing, "null", 0) for method in METHODS for nothing in (None, "")),
+    ],
+)
+def test_known_scores(method, output, reference, wanted):
+    assert score(method, output, reference) == pytest.approx(wanted)
+
+
+def test_a_score_at_the_minimum_passes():
+    settings = {"type": "similarity", "method": "fuzzy", "min": 0.1}
+    assert grade(settings, "abbbbbbbbb", "accccccccc").outcome == "passed"
+    assert grade(settings, "abbbbbbbbbb", "accccccccc").outcome == "failed"
+
+
+def test_embeddings_are_compared_by_cosine_and_an_outage_is_missing(project, serve, closed_url):
+    # The stand-in embeds a text as its count of each letter.
+    provider, answers = Compatible(), ["ab", "aa", "zz", ""]
+    system = serve(lambda request: {"answer": answers[request.json]}).url
+    project.cases([{"input": n, "expected": {"answer": "ba"}} for n in range(4)])
+
+    def level(base_url, model):
+        embedder = {"model": model, "base_url": f"{base_url}/v1", "retries": 0}
+        check = {"type": "similarity", "criterion": "near", "field": "answer"}
+        project.config(system, evaluators=[check | {"method": "embedding", "embedder": embedder}])
+        return project.cli("run", "--json").json["metrics"]["near"]
+
+    assert level(serve(provider).url, "one")["estimate"] == pytest.approx((1 + 0.5**0.5) / 4)
+    assert set(provider.embedded) == {"aa", "ab", "ba", "zz"}
+    assert level(closed_url, "another")["missing"] == 3
