@@ -8,7 +8,7 @@ from oloproof.model.run import LATENCY, Run
 from oloproof.model.values import ABSENT, as_json
 from oloproof.report.escape import plain, shorten
 from oloproof.report.figures import text_table
-from oloproof.report.terminal import cache_line
+from oloproof.report.terminal import _cache_line as cache_line
 
 _BRIEF_OUTPUT = 500
 

@@ -1,4 +1,4 @@
-"""A result as one JSON document. It holds ids and figures, never case content."""
+"""A result as one JSON document. It holds ids, labels and figures, never inputs or outputs."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from oloproof import features
 from oloproof.model.result import Bounds, Decision, Measures, Result
 from oloproof.model.run import Imported, Run
 from oloproof.report.figures import is_approximate
-from oloproof.report.notes import hints
+from oloproof.report.notes import confusions_in, hints
 from oloproof.report.view import case_lists
 
 SCHEMA = "oloproof.result/v1"
@@ -39,6 +39,10 @@ def result_json(result: Result) -> str:
             **{name: ids.get(name, []) for name in ("broke", "unconfirmed", "fixed", "flaky")},
             "worsened": {metric: ids.get(f"worsened/{metric}", []) for metric in result.worsened},
             "hints": hints(result),
+            "confusions": {
+                criterion: [pair._asdict() for pair in found]
+                for criterion, found in confusions_in(result).items()
+            },
             "missing": {c: [r.id for r in found] for c, found in result.missing_causes.items()},
             "attempt": run.options.attempt,
             "copies": result.copies,

@@ -5,6 +5,7 @@ A user's text within a sentence is marked by `quote`.
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from oloproof import features
 from oloproof.gate.rule_kinds import RULE_KINDS
@@ -22,7 +23,11 @@ from oloproof.report.wording import (
     subject,
 )
 
+if TYPE_CHECKING:
+    from oloproof.gate.classes import Confusion
+
 _NAMED = 3
+_CONFUSIONS = 5
 _TREND_POINTS = 20
 
 
@@ -56,17 +61,23 @@ def _on_slices(result: Result) -> Iterator[str]:
             yield f"Too small for {quote(decision.rule.id)} to tell: {names}."
 
 
-def _on_confusions(result: Result) -> Iterator[str]:
+def confusions_in(result: Result) -> "dict[str, list[Confusion]]":
+    """By criterion with a class metric, the confusions that grew most."""
     if not any(metric.kind in ("precision", "recall", "f1") for metric in result.run.metrics):
-        return
-    from oloproof.gate.classes import confusions  # It needs NumPy, which listing runs does not.
+        return {}
+    # Imported late, so that only a suite with class metrics pays for it.
+    from oloproof.gate.classes import confusions
 
+    return confusions(result.run, result.baseline)
+
+
+def _on_confusions(result: Result) -> Iterator[str]:
     which = "The confusions that grew most" if result.baseline else "The commonest confusions"
-    for criterion, found in confusions(result.run, result.baseline).items():
+    for criterion, found in confusions_in(result).items():
         pairs = [
             f"{quote(pair.true)} taken for {quote(pair.predicted)} "
             f"({'' if pair.before is None else f'{pair.before:,} → '}{counted(pair.after, 'case')})"
-            for pair in found[:_NAMED]
+            for pair in found[:_CONFUSIONS]
         ]
         if pairs:
             yield f"{which} on {quote(criterion)}: {listing(pairs, total=len(found))}."

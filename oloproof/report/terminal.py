@@ -1,16 +1,20 @@
-"""Results and plans as a terminal shows them."""
+"""Results, plans, runs and cases as a terminal shows them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from oloproof.model.case import Attempt, CaseRecord, Verdict
 from oloproof.model.result import Decision, Plan, Result
-from oloproof.model.run import Run
+from oloproof.model.run import LATENCY, Run
+from oloproof.model.values import ABSENT, as_json
 from oloproof.report import wording
 from oloproof.report.advice import cases_outlook, replicates_outlook
-from oloproof.report.escape import plain, quote, unquote
+from oloproof.report.escape import plain, quote, shorten, unquote
 from oloproof.report.figures import Figures, counted, listing, text_table, wrapped
 from oloproof.report.view import Row, Summary, movement, summarise
 
 _LISTED = 10
+_BRIEF_OUTPUT = 500
 
 
 def run_text(
@@ -19,7 +23,7 @@ def run_text(
     """What `run` and `gate` print. With no `width`, as in a pipe, each line stays whole."""
     run, summary = result.run, summarise(result)
     decided = "UNDECIDED" if result.gate == "UNDECIDED" else "DECIDED"
-    head = [_verdict(summary), f"Run {run.id} [{decided}/{run.status.upper()}]", _gate(summary)]
+    head = [_headline(summary), f"Run {run.id} [{decided}/{run.status.upper()}]", _gate(summary)]
     tables = []
     if summary.rulings:
         rules = [(r.rule, r.metric, r.state, r.reason) for r in summary.rulings]
@@ -34,7 +38,7 @@ def run_text(
     if result.baseline:
         tail += [f"Change from {_identity(result.baseline)}", *_differences(summary)]
     if not run.imported:
-        tail.append(cache_line(run))
+        tail.append(_cache_line(run))
     if (reusable := run.cache.reusable) and not summary.missing:
         tail.append(f"{counted(reusable, 'stored output')} could have served, with --reuse.")
     tail += remarks(summary, with_steps)
@@ -46,7 +50,7 @@ def comparison_text(result: Result, width: int | None = None) -> str:
     assert result.baseline
     summary = summarise(result)
     sides = f"Candidate {_identity(result.run)}, baseline {_identity(result.baseline)}"
-    lines = [_verdict(summary), sides, *_differences(summary)]
+    lines = [_headline(summary), sides, *_differences(summary)]
     if summary.rulings:
         lines.append("Decisions")
         lines += [
@@ -60,11 +64,11 @@ def _prose(lines: Sequence[str], width: int | None) -> str:
     return "\n".join(wrapped(line, width) for line in lines)
 
 
-def _verdict(summary: Summary) -> str:
+def _headline(summary: Summary) -> str:
     return f"{summary.verdict}: {unquote(summary.cause)}"
 
 
-def cache_line(run: Run) -> str:
+def _cache_line(run: Run) -> str:
     cache = run.cache
     return (
         f"Cache: execution {cache.execution_hits} hit/{cache.execution_misses} miss; "
@@ -177,3 +181,99 @@ def unpassable_text(decision: Decision) -> str:
         remedy = "Loosen the rule, or count failures with observed_count or regression_count."
     remedy = f"{remedy} {unquote(replicates_outlook(decision))}".strip()
     return f"{rule.place}: {who} system cannot pass `{rule.id}` at this suite's size. {remedy}"
+
+
+def runs_text(listings: Sequence[tuple[Run, dict[str, int]]], width: int | None = None) -> str:
+    rows = [
+        (run.id, run.created_at, run.system.name, run.system.version, run.status, _states(states))
+        for run, states in listings
+    ]
+    return text_table(("Run", "Started", "System", "Version", "Status", "Cases"), rows, width=width)
+
+
+def overview_text(run: Run) -> str:
+    system = run.system
+    lines = [
+        f"Run {run.id} [{run.status.upper()}], {run.project}, {run.created_at}",
+        f"System: {system.name} {system.version} {system.target}",
+        f"Cases: {_states(Counter(record.state for record in _drawn(run)))}",
+        _cache_line(run),
+    ]
+    calls = (call for record in run.cases for call in (*record.attempts, *record.confirmations))
+    if retried := sum(call.execution.retries for call in calls):
+        lines.append(f"Retries: {retried:,}")
+    return "\n".join(map(plain, lines))
+
+
+def failures_text(run: Run) -> str:
+    drawn = _drawn(run)
+    unpassed = [record for record in drawn if record.state != "passed"]
+    lines = [f"{len(unpassed)} of {len(drawn)} cases failed, errored or did not finish"]
+    for record in unpassed:
+        lines += ["", record.id, *_attempts(record, run, brief=True)]
+    return "\n".join(map(plain, lines))
+
+
+def case_text(record: CaseRecord, run: Run) -> str:
+    lines = [record.id]
+    if case := record.case:
+        shown = {"input": case.input, "expected": case.expected}
+        shown |= {"metadata": case.metadata or ABSENT, "group_id": case.group_id or ABSENT}
+        lines += [f"  {name}: {as_json(v)}" for name, v in shown.items() if v is not ABSENT]
+    elif record.attempts:
+        lines.append("  input: withheld by `egress`")
+    lines += _attempts(record, run, brief=False)
+    lines += [f"  {name}: excluded, the case has no reference" for name in record.excluded]
+    return "\n".join(map(plain, lines))
+
+
+def _drawn(run: Run) -> list[CaseRecord]:
+    return [record for record in run.cases if record.attempts or run.status != "stopped_early"]
+
+
+def _states(states: dict[str, int]) -> str:
+    return " · ".join(f"{states.get(name, 0)} {name}" for name in ("passed", "failed", "missing"))
+
+
+def _attempts(record: CaseRecord, run: Run, brief: bool) -> Iterator[str]:
+    if not record.attempts:
+        yield "  not called"
+    calls = record.attempts + record.confirmations
+    for number, attempt in enumerate(calls, 1):
+        indent = "  "
+        if len(calls) > 1:
+            yield f"  replicate {number}" + (
+                ", to confirm" if number > len(record.attempts) else ""
+            )
+            indent = "    "
+        yield from (indent + line for line in _attempt(attempt, run, brief))
+
+
+def _attempt(attempt: Attempt, run: Run, brief: bool) -> Iterator[str]:
+    execution = attempt.execution
+    if execution.retries and not brief:
+        yield f"retries: {execution.retries}"
+    if execution.failure:
+        yield f"execution ERROR: {execution.failure.cause}"
+        if execution.failure.detail:
+            yield f"  {execution.failure.detail}"
+        return
+    output = "withheld by `egress`" if "raw_outputs" in run.withheld else as_json(execution.output)
+    yield f"output: {shorten(output, _BRIEF_OUTPUT) if brief else output}"
+    if not brief:
+        for item in execution.media:
+            facts = f"{item.mime_type}, {item.size:,} bytes, sha256 {item.sha256[:12]}"
+            yield f"{item.role} {item.kind}: {item.uri or 'location withheld'} ({facts})"
+        if LATENCY in execution.measures:
+            yield f"latency: {execution.measures[LATENCY]:.0f} ms"
+    for name, verdict in attempt.verdicts.items():
+        if not brief or verdict.outcome in ("failed", "missing"):
+            yield from _verdict(name, verdict)
+
+
+def _verdict(name: str, verdict: Verdict) -> Iterator[str]:
+    yield f"{name}: {verdict.outcome if verdict.score is None else format(verdict.score, 'g')}"
+    transcript = verdict.transcript and f"transcript: {verdict.transcript}"
+    for note in (verdict.reason, verdict.rationale, transcript, verdict.failure):
+        if note:
+            yield f"  {note}"

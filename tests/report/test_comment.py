@@ -154,9 +154,9 @@ def test_the_terminal_fits_80_columns_and_loses_nothing(seed):
 
 
 def test_the_terminal_needs_neither_templates_nor_arrays():
-    script = "import sys, oloproof.report.inspect, oloproof.report.json; print(*sys.modules)"
+    script = "import sys, oloproof.report.terminal, oloproof.report.json; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "oloproof.report.terminal" in loaded
+    assert "oloproof.report.view" in loaded
     assert not {"jinja2", "numpy"} & set(loaded)
 
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oloproof.model.run import Metric
-from oloproof.report.content import Line, compared, conversation, lines_of, rankings_in
 from oloproof.report.escape import differing_parts
+from oloproof.report.html import Line, compared, conversation, lines_of, rankings_in
 
 
 def shown(lines, others, limit=1500):
