@@ -177,7 +177,7 @@ def _check_freshness(files: list[ResultsFile], not_before: float | None) -> tupl
             latest = file.made.replace(tzinfo=UTC) + timedelta(hours=12)
             times.append(file.made if file.made.tzinfo else latest)
             with file.path.open("rb") as stream:
-                stamps.append(file_digest(stream, "sha256").hexdigest()[:32])
+                stamps.append(digest(str(file.made), file_digest(stream, "sha256").hexdigest()))
             keys.append(stamps[-1])
         if not_before and (min(times) + _CLOCK_SKEW).timestamp() < not_before:
             raise file.error(

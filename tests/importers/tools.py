@@ -9,10 +9,12 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from tests.support.processes import ROOT, clean_environment
-from tests.support.service import Reply
+from tests.support.project import Project
+from tests.support.service import Reply, Service
 
 TOOLS = Path(os.environ.get("OLOPROOF_TEST_TOOLS", ROOT / ".cache/tools"))
 SAMPLES = Path(__file__).parent / "samples"
@@ -262,6 +264,8 @@ def _write_sample(name, tool, answer, *arguments, **options):
             if path.suffix != ".eval":
                 for place in (folder, TOOLS, sys.base_prefix):
                     content = content.replace(os.fsencode(place), b"/project")
+                # Drop pytest's tracebacks, which quote other projects' code.
+                content = re.sub(rb'(<failure message="[^"]*">)[^<]*', rb"\1", content)
             (SAMPLES / name / path.name).write_bytes(content)
     service.stop()
 

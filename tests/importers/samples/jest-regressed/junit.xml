@@ -1,0 +1,63 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<testsuites name="jest tests" tests="8" failures="7" errors="0" time="2.726">
+  <testsuite name="the model" errors="0" failures="7" skipped="0" timestamp="2027-01-04T18:24:56" time="1.993" tests="8">
+    <testcase classname="the model doubles 0" name="the model doubles 0" time="0.248">
+    </testcase>
+    <testcase classname="the model doubles 1" name="the model doubles 1" time="0.083">
+      <failure>Error: expect(received).toBe(expected) // Object.is equality
+
+Expected: &quot;2&quot;
+Received: &quot;No idea&quot;
+    at toBe (/project/double.test.js:8:26)
+    at processTicksAndRejections (node:internal/process/task_queues:103:5)</failure>
+    </testcase>
+    <testcase classname="the model doubles 2" name="the model doubles 2" time="0.023">
+      <failure>Error: expect(received).toBe(expected) // Object.is equality
+
+Expected: &quot;4&quot;
+Received: &quot;No idea&quot;
+    at toBe (/project/double.test.js:8:26)
+    at processTicksAndRejections (node:internal/process/task_queues:103:5)</failure>
+    </testcase>
+    <testcase classname="the model doubles 3" name="the model doubles 3" time="0.039">
+      <failure>Error: expect(received).toBe(expected) // Object.is equality
+
+Expected: &quot;6&quot;
+Received: &quot;No idea&quot;
+    at toBe (/project/double.test.js:8:26)
+    at processTicksAndRejections (node:internal/process/task_queues:103:5)</failure>
+    </testcase>
+    <testcase classname="the model doubles 4" name="the model doubles 4" time="0.043">
+      <failure>Error: expect(received).toBe(expected) // Object.is equality
+
+Expected: &quot;8&quot;
+Received: &quot;No idea&quot;
+    at toBe (/project/double.test.js:8:26)
+    at processTicksAndRejections (node:internal/process/task_queues:103:5)</failure>
+    </testcase>
+    <testcase classname="the model doubles 5" name="the model doubles 5" time="0.093">
+      <failure>Error: expect(received).toBe(expected) // Object.is equality
+
+Expected: &quot;10&quot;
+Received: &quot;No idea&quot;
+    at toBe (/project/double.test.js:8:26)
+    at processTicksAndRejections (node:internal/process/task_queues:103:5)</failure>
+    </testcase>
+    <testcase classname="the model doubles 6" name="the model doubles 6" time="0.041">
+      <failure>Error: expect(received).toBe(expected) // Object.is equality
+
+Expected: &quot;12&quot;
+Received: &quot;No idea&quot;
+    at toBe (/project/double.test.js:8:26)
+    at processTicksAndRejections (node:internal/process/task_queues:103:5)</failure>
+    </testcase>
+    <testcase classname="the model doubles 7" name="the model doubles 7" time="0.031">
+      <failure>Error: expect(received).toBe(expected) // Object.is equality
+
+Expected: &quot;14&quot;
+Received: &quot;No idea&quot;
+    at toBe (/project/double.test.js:8:26)
+    at processTicksAndRejections (node:internal/process/task_queues:103:5)</failure>
+    </testcase>
+  </testsuite>
+</testsuites>
