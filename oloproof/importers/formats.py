@@ -27,6 +27,7 @@ MAX_FILES = 1000
 MAX_FILE_BYTES = 4096 * MB
 MAX_WHOLE_BYTES = 512 * MB
 """The most that is held in memory at once. Files that can be read in pieces may be larger."""
+MAX_RESULT_BYTES = 128 * MB
 PASSED = "passed"
 DEFAULT_POLICY = "the default policy"
 _CHUNK = 4 * MB
@@ -95,6 +96,10 @@ class ResultsFile:
 
     def error(self, problem: str) -> ConfigError:
         return ConfigError(f"{label(self.path)}: {problem}")
+
+    def lines(self) -> Iterator[bytes]:
+        with self.path.open("rb") as stream:
+            yield from iter(lambda: stream.readline(MAX_RESULT_BYTES), b"")
 
 
 class Format(NamedTuple):
@@ -169,6 +174,16 @@ def decode(data: bytes, shape: type[T]) -> T:
         return msgspec.json.decode(clean, type=shape)
 
 
+def json_lines(lines: Iterable[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each line that is not blank, with its number."""
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                yield number, decode(line, dict[str, Any])
+        except ValueError:
+            raise ValueError(f"line {number} is not one whole JSON object") from None
+
+
 def split_list(file: ResultsFile, key: str, depth: int) -> tuple[bytes, Iterator[bytes]]:
     """Take the list of objects under `key` out of a JSON file, so that it can be read in pieces.
 
@@ -195,8 +210,8 @@ def split_list(file: ResultsFile, key: str, depth: int) -> tuple[bytes, Iterator
                 done, boundary, pending = (pending + chunk).rpartition(indent + b"  },")
                 if boundary:
                     yield b"[%b}]" % done
-                if len(pending) > MAX_WHOLE_BYTES // 4:
-                    raise ValueError(f"one result is larger than {MAX_WHOLE_BYTES // 4 // MB} MB")
+                if len(pending) > MAX_RESULT_BYTES:
+                    raise ValueError(f"one result is larger than {MAX_RESULT_BYTES // MB} MB")
             yield b"[%b]" % pending
 
     with file.path.open("rb") as stream:

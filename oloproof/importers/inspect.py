@@ -12,6 +12,7 @@ import msgspec
 
 from oloproof.files import MB
 from oloproof.importers.formats import (
+    MAX_RESULT_BYTES,
     Format,
     Part,
     ResultsFile,
@@ -23,7 +24,6 @@ from oloproof.importers.formats import (
 )
 from oloproof.model.values import ABSENT, as_text, digest, lookup
 
-MAX_ENTRY_BYTES = 128 * MB
 MAX_RATIO = 200
 """How many times its own size an archive may unpack to, once that is over 256 MB."""
 _ZSTANDARD = 93
@@ -214,9 +214,9 @@ def _open_archive(file: ResultsFile, stream: BinaryIO) -> tuple[_Log, Iterator[_
         raise file.error("an archive, but not an Inspect log. Unpack it, or save a table as CSV.")
     sizes = [entry.file_size for entry in (entries["header.json"], *samples)]
     allowed = max(256 * MB, MAX_RATIO * file.path.stat().st_size)
-    if max(sizes) > MAX_ENTRY_BYTES or sum(sizes) > allowed:
+    if max(sizes) > MAX_RESULT_BYTES or sum(sizes) > allowed:
         raise file.error(
-            f"would unpack to {sum(sizes) // MB:,} MB. The limits are {MAX_ENTRY_BYTES // MB} MB "
+            f"would unpack to {sum(sizes) // MB:,} MB. The limits are {MAX_RESULT_BYTES // MB} MB "
             f"a sample and {MAX_RATIO} times the archive's size. Use `--log-format json`."
         )
     log = decode(_unpack(stream, entries["header.json"]), _Log)
@@ -230,7 +230,7 @@ def _unpack(stream: BinaryIO, entry: zipfile.ZipInfo) -> bytes:
     try:
         stream.seek(entry.header_offset + 26)
         stream.seek(sum(struct.unpack("<HH", stream.read(4))), 1)
-        data, limit = stream.read(min(entry.compress_size, MAX_ENTRY_BYTES)), entry.file_size + 1
+        data, limit = stream.read(min(entry.compress_size, MAX_RESULT_BYTES)), entry.file_size + 1
         if entry.compress_type == _ZSTANDARD:
             unpacker = zstandard.ZstdDecompressor()
             data = unpacker.stream_reader(data, read_across_frames=True).read(limit)

@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from oloproof.importers.formats import (
-    MAX_WHOLE_BYTES,
     Format,
     Part,
     ResultsFile,
     Row,
     Score,
     decode,
+    json_lines,
     parse_time,
     read_whole,
 )
@@ -49,7 +49,7 @@ def read(file: ResultsFile) -> Iterator[Row]:
     # A document has a line for each filter, and all of one filter's lines come first.
     rows: dict[Any, Row] = {}
     lines: Counter[Any] = Counter()
-    for sample in _samples(file):
+    for _, sample in json_lines(file.lines()):
         number, document = sample["doc_id"], sample["doc"]
         lines[number] += 1
         if number not in rows:
@@ -84,18 +84,6 @@ def read(file: ResultsFile) -> Iterator[Row]:
 
 def _is_other_field(key: str) -> bool:
     return key in _NOT_METRICS or key.endswith("_hash")
-
-
-def _samples(file: ResultsFile) -> Iterator[dict[str, Any]]:
-    with file.path.open("rb") as stream:
-        number = 0
-        while line := stream.readline(MAX_WHOLE_BYTES // 4):
-            number += 1
-            try:
-                if line.strip():
-                    yield decode(line, dict[str, Any])
-            except ValueError:
-                raise ValueError(f"line {number} is not a JSON object") from None
 
 
 FORMAT = Format(

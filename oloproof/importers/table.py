@@ -15,12 +15,13 @@ from oloproof.importers.formats import (
     ResultsFile,
     Row,
     Score,
+    decode,
+    json_lines,
     label,
 )
 from oloproof.model.errors import ConfigError
 from oloproof.model.values import ABSENT, as_text
 from oloproof.suite.csv import table_rows
-from oloproof.suite.dataset import json_rows
 
 _ROLES = {
     "id": ("id", "case_id", "test_id", "sample_id", "case", "test", "name"),
@@ -48,7 +49,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?(?P<percent>\s*%)?")
 
 def read(file: ResultsFile) -> Iterator[Row]:
     name = label(file.path)
-    lines = [(line, _flat(row, f"{name}:{line}")) for line, row in _lines(file.path, name)]
+    lines = [(line, _flat(row)) for line, row in _lines(file.path, name)]
     columns = list(dict.fromkeys(column for _, cells in lines for column in cells))
     roles = {
         role: next((column for column in names if column in columns), "")
@@ -98,10 +99,13 @@ def read(file: ResultsFile) -> Iterator[Row]:
         )
 
 
-def _lines(path: Path, name: str) -> Iterator[tuple[int, Any]]:
+def _lines(path: Path, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row with its line, or in a JSON list with its position."""
     text = ProjectFiles(Path.cwd()).read_text(path, MAX_WHOLE_BYTES)
-    if text.lstrip().startswith(("{", "[")):
-        return json_rows(text, name)
+    if text.lstrip().startswith("["):
+        return enumerate(decode(text.encode(), list[dict[str, Any]]), 1)
+    if text.lstrip().startswith("{"):
+        return json_lines(text.encode().splitlines())
     return table_rows(text, name, lambda column: _column(column) in _ROLES["id"], "an `id` column")
 
 
@@ -109,10 +113,8 @@ def _column(heading: str) -> str:
     return heading.strip().lower().replace(" ", "_")
 
 
-def _flat(row: Any, place: str) -> dict[str, Any]:
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
     """A row by column, where the keys of `scores` and `metadata` are columns too."""
-    if not isinstance(row, dict):
-        raise ConfigError(f'{place}: a result is an object, such as {{"id": 1, "score": 0.5}}.')
     cells: dict[str, Any] = {}
     for heading, value in row.items():
         if (column := _column(heading)) in ("scores", "metadata") and isinstance(value, dict):

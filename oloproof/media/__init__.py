@@ -3,8 +3,8 @@
 PROVIDES = {
     "evaluator": {
         "media_check": "checks:MediaCheck",
-        "image_matches_reference": "references:ImageMatchesReference",
-        "video_matches_reference": "references:VideoMatchesReference",
+        "image_matches_reference": "checks:ImageMatchesReference",
+        "video_matches_reference": "checks:VideoMatchesReference",
     },
     "hook": {
         "recorded_files": "files:RecordedFiles",

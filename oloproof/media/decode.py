@@ -16,16 +16,20 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from oloproof.files import MB
-from oloproof.media.endings import CUT_SHORT, FINAL_S, QUIET, check_ending, read_wav
 from oloproof.media.files import CorruptMediaError, checked_path, read_media
 from oloproof.media.images import HASH_SIDE, ImageFingerprint, decode_image, later_frames
 from oloproof.media.probe import (
+    CUT_SHORT,
+    FINAL_S,
     MAX_DURATION_S,
+    QUIET,
     TOO_LONG,
+    check_ending,
     middles,
     piped,
     probe,
     read_timeline,
+    read_wav,
     source,
 )
 from oloproof.media_formats import HEAD_BYTES, Format, format_of

@@ -147,8 +147,7 @@ def _accept(item: MediaItem, status: os.stat_result, sha256: str) -> None:
 
 def _header_facts(path: Path, found: Format) -> dict[str, Any]:
     """A file's kind, size and length. Empty if it is corrupt, or its reader is not installed."""
-    from oloproof.media.endings import read_wav
-    from oloproof.media.probe import probe
+    from oloproof.media.probe import probe, read_wav
 
     try:
         if found.kind == "image":

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from oloproof.features import require_extra
-from oloproof.media.endings import check_ending
 from oloproof.media.files import CorruptMediaError, checked_path, read_media
 from oloproof.media.probe import (
     MAX_DURATION_S,
+    check_ending,
     damaged,
     middles,
     piped,

@@ -10,9 +10,8 @@ from typing import IO, Any
 
 from PIL import ExifTags, Image, ImageFile, ImageOps, ImageSequence
 
-from oloproof.media.endings import CUT_SHORT
 from oloproof.media.files import CorruptMediaError
-from oloproof.media.probe import middles
+from oloproof.media.probe import CUT_SHORT, middles
 from oloproof.media_formats import Format
 
 MAX_PIXELS = 80_000_000

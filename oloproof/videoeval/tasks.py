@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from oloproof.engine.loop import run_to_end
 from oloproof.files import MB
-from oloproof.media.endings import check_ending
 from oloproof.media.files import CorruptMediaError
+from oloproof.media.probe import check_ending
 from oloproof.media_formats import HEAD_BYTES, format_of
 from oloproof.model.errors import ConfigError
 from oloproof.model.run import Observer

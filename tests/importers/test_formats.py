@@ -203,10 +203,11 @@ def test_tables_in_any_layout_give_the_same_run(project):
     rows = [
         {"id": "a", "passed": True, "score": 0.9, "topic": "x"},
         {"id": "b", "passed": False, "score": 0.25, "topic": "x"},
-        {"id": "c", "passed": None, "score": None, "topic": "y", "error": "timed out"},
+        {"id": "c", "passed": None, "score": float("nan"), "topic": "y", "error": "timed out"},
         {"id": "d", "passed": "skipped", "topic": "y"},
     ]
-    sheet = "Run 7\nID;Pass;Score;Topic;Error\na;TRUE;0,9;x;\nb;fail;25%;x;\nc;;;y;timed out\nd;skip;;y;\n"
+    sheet = "Run 7\nID;Pass;Score;Topic;Error\n"
+    sheet += "a;TRUE;0,9;x;\nb;fail;25%;x;\nc;;;y;timed out\nd;skip;;y;\n"
     files = {
         "a.jsonl": "".join(json.dumps(row) + "\n" for row in rows).encode(),
         "a.json": json.dumps(rows, indent=2).encode("utf-16"),

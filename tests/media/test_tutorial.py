@@ -5,8 +5,8 @@ import shlex
 
 import yaml
 
-from oloproof.media.checks import MediaCheck
-from oloproof.media.references import VideoMatchesReference
+from oloproof.evaluators.base import Evaluator
+from oloproof.media.checks import MediaCheck, VideoMatchesReference
 from oloproof.systems.settings import HttpSettings, MediaSettings
 from tests.support.processes import ROOT
 
@@ -37,7 +37,7 @@ def test_the_tutorial_blocks_the_broken_thumbnailer_and_allows_the_fixed_one(pro
 
 def test_every_key_is_described_and_the_service_examples_are_valid():
     for settings in (MediaCheck, VideoMatchesReference, MediaSettings):
-        keys = set(settings.model_fields) - {"type", "criterion"}
+        keys = set(settings.model_fields) - set(Evaluator.model_fields)
         assert {key for key in keys if f"`{key}`" not in PAGE} == set()
     services = [each["system"] for each in map(yaml.safe_load, blocks("yaml")) if "system" in each]
     assert all(HttpSettings.model_validate(system["http"]).media for system in services)
