@@ -73,7 +73,9 @@ def gate(job: Job, gating: Gating, subject: Subject) -> Outcome:
     )
     if isinstance(shard, Shard) and isinstance(subject, Suite):
         candidate = aim(job, subject, gating.sha, base.built_from)
-        piece = run_suite(candidate, dataclasses.replace(options, shard=shard))
+        # With no baseline to stop by, a shard makes all the calls that a live one could need.
+        whole = options.whole or not base.baseline
+        piece = run_suite(candidate, dataclasses.replace(options, shard=shard, whole=whole))
         return store_shard(job, piece, base.egress)
     terms = replace(terms, earlier=earlier, has_baseline_url=bool(job.inputs.baseline_url))
     if base.baseline:
@@ -174,8 +176,9 @@ class _LiveBaseline:
             return True
         if not _grading(self._base.definition or stored) <= _grading(stored):
             return True  # The base branch has changed an evaluator since.
-        same_calls = stored.auto if outline.auto else stored.replicates == outline.replicates
-        return bool(self.lacking) and not (same_calls and _grading(outline) == _grading(stored))
+        if not (stored.auto if outline.auto else stored.replicates == outline.replicates):
+            return True
+        return bool(self.lacking) and _grading(outline) != _grading(stored)
 
     def whole(self) -> Run:
         """Run every case. The result is held to the marks of the stored baseline's history."""
