@@ -10,25 +10,21 @@ import msgspec
 from msgspec.structs import replace
 
 from oloproof.action.job import Job, file_name
-from oloproof.action.publish import Outcome
 from oloproof.egress import restrict
-from oloproof.engine.shards import Shard, merge_runs, shard_outcome
+from oloproof.engine.shards import Shard, merge_runs
 from oloproof.files import MB, Content, write_file
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.github import artifacts
 from oloproof.github.artifacts import MAX_ARCHIVE_BYTES, MAX_UNPACKED_BYTES, Artifact, pack, upload
-from oloproof.github.client import GitHubError
+from oloproof.github.client import GitHubError, Stamp, annotate, set_outputs
 from oloproof.github.commits import Status
-from oloproof.github.workflow import Stamp, annotate, set_outputs
 from oloproof.model.case import CaseRecord
 from oloproof.model.errors import ConfigError, ExitCode, OloproofError
 from oloproof.model.policy import GateOptions
 from oloproof.model.result import Result
 from oloproof.model.run import Egress, Run
 from oloproof.model.values import Record
-from oloproof.report.escape import code, plain
 from oloproof.report.html import report_html
-from oloproof.report.json import undecided_json
 from oloproof.run_file import decode_run, encode_run
 from oloproof.suite.suite import Suite
 
@@ -181,18 +177,9 @@ def withdraw_shard(job: Job, shard: Shard) -> None:
         store_artifact(job, f"shard-{shard.number}-of-{shard.total}", marker)
 
 
-def store_shard(job: Job, piece: Run, egress: frozenset[Egress]) -> Outcome:
+def store_shard(job: Job, piece: Run, egress: frozenset[Egress]) -> None:
     kind = f"shard-{piece.shards[0]}-of-{piece.shard_count}"
     store_artifact(job, kind, {RUN_FILE: encode_run(restrict(piece, egress))})
-    summary, exit_code = shard_outcome(piece)
-    return Outcome(
-        exit_code=int(exit_code),
-        gate="BLOCK" if exit_code else "UNDECIDED",
-        title=plain(summary),
-        markdown=code(summary, 1000) + "\n",
-        json=undecided_json(piece, exit_code),
-        log=plain(summary),
-    )
 
 
 def merge_shards(job: Job, suite: Suite) -> Run:

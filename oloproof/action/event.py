@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oloproof.action.job import Job, install_requirements, polls
-from oloproof.github.client import GitHubClient, repository_fact
+from oloproof.github.client import GitHubClient, Stamp, repository_fact
 from oloproof.github.commits import Deployed, compare, latest_deployment
 from oloproof.github.pulls import is_base_branch, pulls_from, pulls_of_commit
-from oloproof.github.workflow import Stamp
 from oloproof.model.errors import ConfigError
 from oloproof.suite.suite import Suite
 from oloproof.systems.request import RequestBuilder

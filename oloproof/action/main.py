@@ -18,6 +18,7 @@ from oloproof.action.artifacts import (
     leave_file,
     withdraw_shard,
 )
+from oloproof.action.commands import answer
 from oloproof.action.event import (
     Activity,
     Answering,
@@ -27,14 +28,12 @@ from oloproof.action.event import (
     choose_activity,
 )
 from oloproof.action.job import Inputs, Job, suite_name
-from oloproof.action.publish import Outcome, Publisher
-from oloproof.action.pull_request import gate, links
+from oloproof.action.publish import Outcome, Publisher, links
+from oloproof.action.pull_request import gate, relay
 from oloproof.action.record import record
-from oloproof.action.replay import answer, relay
 from oloproof.console import show, take_over_process
 from oloproof.engine.shards import Shard
-from oloproof.github.client import GitHubClient
-from oloproof.github.workflow import Workflow, add_summary, annotate, set_outputs
+from oloproof.github.client import GitHubClient, Workflow, add_summary, annotate, set_outputs
 from oloproof.model.errors import ConfigError, ExitCode, RunInterruptedError
 from oloproof.report.markdown import Framing
 from oloproof.secrets import describe_error, register_environment

@@ -1,27 +1,34 @@
-"""Tell GitHub how a job is going, and how it ended."""
+"""Word how a job ended, and tell GitHub: in the status, the check run and the comment."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
+from oloproof.action.artifacts import BASELINE_FILE, RUN_FILE, Terms
 from oloproof.action.event import Activity, Gating, Relaying
 from oloproof.action.job import Job
 from oloproof.console import tell
+from oloproof.engine.shards import shard_outcome
+from oloproof.gate.rule_kinds import compares
 from oloproof.github.artifacts import runs_on
-from oloproof.github.client import DeniedError, GitHubError
+from oloproof.github.client import DeniedError, GitHubError, Stamp, annotate
 from oloproof.github.commits import Conclusion, Status, StatusState, add_check, set_status
 from oloproof.github.pulls import StickyComment, read_pull
-from oloproof.github.workflow import Stamp, annotate
 from oloproof.model.result import Result
-from oloproof.report.escape import plain, plain_lines, shorten
-from oloproof.report.json import SCHEMA, dumps, error_json, result_json
+from oloproof.model.run import Run
+from oloproof.report.escape import code, plain, plain_lines, shorten
+from oloproof.report.figures import counted
+from oloproof.report.json import SCHEMA, dumps, error_json, result_json, undecided_json
 from oloproof.report.markdown import Framing, comment, error_cause, error_comment, headline
 from oloproof.report.terminal import run_text
 
 _MAX_COMMENT_BYTES = 63_000
 """GitHub takes 65,535. The rest is room for the marker, and for a note about a command."""
+_ATTEMPTS_SHOWN = 5
+_RERUN_IF_NEEDED = " If this comment is not updated then, re-run the job."
 _SPENT = re.compile(r" \(attempt \d+\)$")
 
 
@@ -55,6 +62,18 @@ class Outcome:
         )
 
     @classmethod
+    def of_shard(cls, piece: Run) -> Self:
+        summary, exit_code = shard_outcome(piece)
+        return cls(
+            exit_code=int(exit_code),
+            gate="BLOCK" if exit_code else "UNDECIDED",
+            title=plain(summary),
+            markdown=code(summary, 1000) + "\n",
+            json=undecided_json(piece, exit_code),
+            log=plain(summary),
+        )
+
+    @classmethod
     def without_run(cls, gate: str, title: str, *paragraphs: str, baseline_sha: str = "") -> Self:
         """A job that had nothing to run. `title` is plain text, and `paragraphs` are Markdown."""
         document = {"schema": SCHEMA, "gate": gate, "exit_code": 0, "skipped": title}
@@ -82,6 +101,98 @@ def _blocked_by_results(result: Result) -> bool:
         and decision.reason not in ("no_baseline", "baseline_outdated")
         for decision in result.decisions
     )
+
+
+def unaffected(job: Job, stamp: Stamp, *notes: str) -> Outcome:
+    said = (
+        f"Candidate {code(stamp.sha[:7])} touches nothing in the suite's `paths`, and none of its "
+        "own files, so the system was not called."
+    )
+    footer = f"<sub>{' · '.join(['Oloproof', code(job.name), *links(job, stamp.run_id)])}</sub>"
+    title = "OK to merge: this change cannot affect the system"
+    return Outcome.without_run("ALLOW", title, said, *notes, footer)
+
+
+def frame(job: Job, result: Result, terms: Terms, stamp: Stamp, link: str | None) -> Framing:
+    """Word what only the Action knows. `link` leads to the artifact, if it was uploaded."""
+    branch, sha = code(terms.base_branch, 60), stamp.sha
+    notes = []
+    if not (result.baseline or result.run.options.baseline_required):
+        notes.append("This pull request installs the suite, so there is no baseline yet.")
+    if terms.live_cases:
+        cases = counted(terms.live_cases, "case")
+        notes.append(f"The baseline of {cases} that had none was run at `baseline-url`.")
+    if terms.earlier:
+        notes.append(_earlier_attempts_note(job, terms.earlier))
+    get_baseline = (
+        f"Record a baseline: run this workflow on {branch}, by a push or `workflow_dispatch`, "
+        "then update this branch or re-run the job."
+    )
+    if not result.run.imported:
+        get_baseline += " Or set `baseline-url`."
+    add_cases = (
+        f"A case is compared only if {branch} has run it. Set `baseline-url`, so that added cases "
+        f"are run there, or push them to {branch} first: a pull request that only adds them "
+        "meets this same rule."
+    )
+    return Framing(
+        before=branch,
+        after="This PR",
+        compared=f"Candidate {code(sha[:7])}{_against(terms, branch) if result.baseline else ''}",
+        notes=tuple(notes),
+        accept=(
+            "If this is meant, someone with write access comments "
+            f"{code(f'/oloproof accept {sha}')}.{_RERUN_IF_NEEDED}"
+        ),
+        override=(
+            "If this is a known trade-off, someone with write access comments "
+            f"{code(f'/oloproof override {sha} <reason>')}.{_RERUN_IF_NEEDED}"
+        ),
+        get_baseline=get_baseline,
+        add_cases="They are run at `baseline-url` too." if terms.has_baseline_url else add_cases,
+        reproduce=_reproduce(job, result, stamp.run_id) if link else "",
+        links=links(job, stamp.run_id, link),
+        advisory=job.inputs.advisory,
+    )
+
+
+def _earlier_attempts_note(job: Job, earlier: tuple[Status, ...]) -> str:
+    lines = [f"{counted(len(earlier), 'earlier attempt')} on this commit, oldest first:"]
+    if len(earlier) > _ATTEMPTS_SHOWN:
+        lines.append("- …")
+    for status in earlier[-_ATTEMPTS_SHOWN:]:
+        url = job.rest.workflow.attempt_url(status.stamp)
+        lines.append(f"- {code(status.description, 140)} ([job log]({url}))")
+    return "\n".join(lines)
+
+
+def links(job: Job, run_id: int | None = None, report: str | None = None) -> tuple[str, ...]:
+    log = f"[job log]({job.rest.workflow.run_url(run_id)})"
+    return (f"[full report]({report})", log) if report else (log,)
+
+
+def _against(terms: Terms, branch: str) -> str:
+    if not terms.baseline_sha:
+        return " against the live baseline at `baseline-url`"
+    base = "this PR's base"
+    where = f"{counted(terms.distance, 'commit')} before {base}" if terms.distance else base
+    return f" against {branch} at {code(terms.baseline_sha[:7])} ({where})"
+
+
+def _reproduce(job: Job, result: Result, run_id: int) -> str:
+    """The shell commands that reach the same decision from the artifact."""
+    if not result.baseline and any(map(compares, result.run.policy.rules)):
+        return ""
+    folder, workspace = f"oloproof-{run_id}", job.rest.workflow.workspace
+    command = ["oloproof", "gate", f"{folder}/{RUN_FILE}"]
+    if result.baseline:
+        command = ["oloproof", "compare", f"{folder}/{RUN_FILE}", f"{folder}/{BASELINE_FILE}"]
+    if (config := job.inputs.config).is_relative_to(workspace):
+        config = config.relative_to(workspace)
+    if config.as_posix() != "oloproof.yaml":
+        command += ["--config", config.as_posix()]
+    download = ["gh", "run", "download", str(run_id), "-n", job.artifact("run"), "-D", folder]
+    return f"{shlex.join(download)}\n{shlex.join(command)}"
 
 
 def earlier_attempts(job: Job, stamp: Stamp) -> tuple[tuple[Status, ...], int]:

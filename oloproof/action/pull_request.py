@@ -1,25 +1,23 @@
-"""Gate a pull request: run the candidate, compare it with its base, and word the verdict."""
+"""Gate a pull request: run the candidate, and compare it with its base. Or relay a fork's run."""
 
 import dataclasses
-import shlex
 
 from msgspec.structs import replace
 
-from oloproof.action.approvals import review_digest, with_approvals
 from oloproof.action.artifacts import (
-    BASELINE_FILE,
-    RUN_FILE,
     TERMS_VERSION,
+    StoredGate,
     Terms,
     attach,
     attach_terms,
     merge_shards,
     store_shard,
 )
-from oloproof.action.base_suite import ComparisonBase, find_comparison_base
-from oloproof.action.event import Gating, Recording, aim, prepare
+from oloproof.action.baseline import ComparisonBase, find_comparison_base
+from oloproof.action.commands import review_digest, with_approvals
+from oloproof.action.event import Gating, Recording, Relaying, aim, prepare
 from oloproof.action.job import Job, JobLog, Subject, definition_of
-from oloproof.action.publish import Outcome, earlier_attempts
+from oloproof.action.publish import Outcome, earlier_attempts, frame, links, unaffected
 from oloproof.action.record import BaselineLine
 from oloproof.egress import restrict_result
 from oloproof.engine.comparison import (
@@ -31,21 +29,17 @@ from oloproof.engine.comparison import (
 from oloproof.engine.runner import RunOptions, run_suite
 from oloproof.engine.shards import Shard
 from oloproof.gate.rule_kinds import compares
-from oloproof.github.commits import Status
+from oloproof.github.client import GitHubError, Stamp
 from oloproof.github.pulls import read_pull
-from oloproof.github.workflow import Stamp
-from oloproof.model.errors import ConfigError
+from oloproof.model.errors import ConfigError, ExitCode
 from oloproof.model.policy import GateOptions, Policy
 from oloproof.model.result import Result
 from oloproof.model.run import LATENCY, Run, SuiteDefinition, new_run_id
-from oloproof.report.escape import code
-from oloproof.report.figures import counted
 from oloproof.report.markdown import Framing
 from oloproof.suite.suite import Suite
 from oloproof.usercode.dependencies import watching
 
-_ATTEMPTS_SHOWN = 5
-_RERUN_IF_NEEDED = " If this comment is not updated then, re-run the job."
+_CAUTION = "These figures were uploaded by the pull request's own run, which its author controls."
 
 
 def gate(job: Job, gating: Gating, subject: Subject) -> Outcome:
@@ -76,7 +70,8 @@ def gate(job: Job, gating: Gating, subject: Subject) -> Outcome:
         # With no baseline to stop by, a shard makes all the calls that a live one could need.
         whole = options.whole or not base.baseline
         piece = run_suite(candidate, dataclasses.replace(options, shard=shard, whole=whole))
-        return store_shard(job, piece, base.egress)
+        store_shard(job, piece, base.egress)
+        return Outcome.of_shard(piece)
     terms = replace(terms, earlier=earlier, has_baseline_url=bool(job.inputs.baseline_url))
     if base.baseline:
         terms = replace(terms, baseline_sha=base.baseline.sha, distance=base.baseline.distance)
@@ -224,93 +219,25 @@ def _grading(suite: SuiteDefinition) -> set[tuple[str, str, int]]:
     return {(metric.id, metric.version, metric.revision) for metric in suite.metrics}
 
 
-def unaffected(job: Job, stamp: Stamp, *notes: str) -> Outcome:
-    said = (
-        f"Candidate {code(stamp.sha[:7])} touches nothing in the suite's `paths`, and none of its "
-        "own files, so the system was not called."
-    )
-    footer = f"<sub>{' · '.join(['Oloproof', code(job.name), *links(job, stamp.run_id)])}</sub>"
-    title = "OK to merge: this change cannot affect the system"
-    return Outcome.without_run("ALLOW", title, said, *notes, footer)
+def relay(job: Job, relaying: Relaying) -> Outcome:
+    """Draw a fork's comment from the figures that its run uploaded.
 
-
-def frame(job: Job, result: Result, terms: Terms, stamp: Stamp, link: str | None) -> Framing:
-    """Word what only the Action knows. `link` leads to the artifact, if it was uploaded."""
-    branch, sha = code(terms.base_branch, 60), stamp.sha
-    notes = []
-    if not (result.baseline or result.run.options.baseline_required):
-        notes.append("This pull request installs the suite, so there is no baseline yet.")
-    if terms.live_cases:
-        cases = counted(terms.live_cases, "case")
-        notes.append(f"The baseline of {cases} that had none was run at `baseline-url`.")
-    if terms.earlier:
-        notes.append(_earlier_attempts_note(job, terms.earlier))
-    get_baseline = (
-        f"Record a baseline: run this workflow on {branch}, by a push or `workflow_dispatch`, "
-        "then update this branch or re-run the job."
-    )
-    if not result.run.imported:
-        get_baseline += " Or set `baseline-url`."
-    add_cases = (
-        f"A case is compared only if {branch} has run it. Set `baseline-url`, so that added cases "
-        f"are run there, or push them to {branch} first: a pull request that only adds them "
-        "meets this same rule."
-    )
-    return Framing(
-        before=branch,
-        after="This PR",
-        compared=f"Candidate {code(sha[:7])}{_against(terms, branch) if result.baseline else ''}",
-        notes=tuple(notes),
-        accept=(
-            "If this is meant, someone with write access comments "
-            f"{code(f'/oloproof accept {sha}')}.{_RERUN_IF_NEEDED}"
-        ),
-        override=(
-            "If this is a known trade-off, someone with write access comments "
-            f"{code(f'/oloproof override {sha} <reason>')}.{_RERUN_IF_NEEDED}"
-        ),
-        get_baseline=get_baseline,
-        add_cases="They are run at `baseline-url` too." if terms.has_baseline_url else add_cases,
-        reproduce=_reproduce(job, result, stamp.run_id) if link else "",
-        links=links(job, stamp.run_id, link),
-        advisory=job.inputs.advisory,
-    )
-
-
-def _earlier_attempts_note(job: Job, earlier: tuple[Status, ...]) -> str:
-    lines = [f"{counted(len(earlier), 'earlier attempt')} on this commit, oldest first:"]
-    if len(earlier) > _ATTEMPTS_SHOWN:
-        lines.append("- …")
-    for status in earlier[-_ATTEMPTS_SHOWN:]:
-        url = job.rest.workflow.attempt_url(status.stamp)
-        lines.append(f"- {code(status.description, 140)} ([job log]({url}))")
-    return "\n".join(lines)
-
-
-def links(job: Job, run_id: int | None = None, report: str | None = None) -> tuple[str, ...]:
-    log = f"[job log]({job.rest.workflow.run_url(run_id)})"
-    return (f"[full report]({report})", log) if report else (log,)
-
-
-def _against(terms: Terms, branch: str) -> str:
-    if not terms.baseline_sha:
-        return " against the live baseline at `baseline-url`"
-    base = "this PR's base"
-    where = f"{counted(terms.distance, 'commit')} before {base}" if terms.distance else base
-    return f" against {branch} at {code(terms.baseline_sha[:7])} ({where})"
-
-
-def _reproduce(job: Job, result: Result, run_id: int) -> str:
-    """The shell commands that reach the same decision from the artifact."""
-    if not result.baseline and any(map(compares, result.run.policy.rules)):
-        return ""
-    folder, workspace = f"oloproof-{run_id}", job.rest.workflow.workspace
-    command = ["oloproof", "gate", f"{folder}/{RUN_FILE}"]
-    if result.baseline:
-        command = ["oloproof", "compare", f"{folder}/{RUN_FILE}", f"{folder}/{BASELINE_FILE}"]
-    if (config := job.inputs.config).is_relative_to(workspace):
-        config = config.relative_to(workspace)
-    if config.as_posix() != "oloproof.yaml":
-        command += ["--config", config.as_posix()]
-    download = ["gh", "run", "download", str(run_id), "-n", job.artifact("run"), "-D", folder]
-    return f"{shlex.join(download)}\n{shlex.join(command)}"
+    Nothing in the artifact is run, and none of its text is posted as Markdown.
+    """
+    run_id = relaying.stamp.run_id
+    framing = Framing(links=links(job, run_id), advisory=job.inputs.advisory)
+    if relaying.cancelled:
+        framing = dataclasses.replace(framing, title="The run was cancelled")
+        return Outcome.of_error("Re-run it to get a verdict.", ExitCode.ERROR, framing)
+    if (stored := StoredGate.of_run(job, run_id)) is None:
+        name = job.artifact("run")
+        raise GitHubError(f"Run {run_id} uploaded no {name}. See its log, and check `name`.")
+    if stored.terms.error:
+        message, exit_code = stored.terms.error
+        return Outcome.of_error(message, exit_code if exit_code in (2, 3) else 5, framing)
+    if stored.terms.unaffected:
+        return unaffected(job, relaying.stamp, _CAUTION)
+    run, baseline = stored.runs()
+    result = compare_runs(run, baseline, options=run.options)
+    framing = frame(job, result, stored.terms, relaying.stamp, stored.link)
+    return Outcome.of_result(result, dataclasses.replace(framing, notes=(*framing.notes, _CAUTION)))

@@ -4,7 +4,6 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from oloproof.action.approvals import with_approvals
 from oloproof.action.artifacts import (
     RUN_FILE,
     StoredGate,
@@ -13,8 +12,8 @@ from oloproof.action.artifacts import (
     store_artifact,
     store_shard,
 )
-from oloproof.action.base_suite import BaseSuite
-from oloproof.action.baseline import find_baseline
+from oloproof.action.baseline import BaseSuite, find_baseline
+from oloproof.action.commands import with_approvals
 from oloproof.action.event import Recording, aim, prepare
 from oloproof.action.job import Job, JobLog, Subject, definition_of
 from oloproof.action.publish import Outcome
@@ -23,10 +22,9 @@ from oloproof.engine.comparison import carry_history, compare_runs, unfit_as_bas
 from oloproof.engine.runner import RunOptions, run_suite
 from oloproof.engine.shards import Shard
 from oloproof.github.artifacts import runs_on
-from oloproof.github.client import DeniedError
+from oloproof.github.client import DeniedError, annotate
 from oloproof.github.commits import CommitHistory
 from oloproof.github.pulls import Pull, pulls_of_commit
-from oloproof.github.workflow import annotate
 from oloproof.model.errors import ExitCode
 from oloproof.model.policy import GateOptions, Override
 from oloproof.model.result import Result
@@ -58,7 +56,8 @@ def record(job: Job, recording: Recording, subject: Subject) -> Outcome:
         )
         run = run_suite(aim(job, subject, recording.sha, recording.sha), options)
         if shard:
-            return store_shard(job, run, egress)
+            store_shard(job, run, egress)
+            return Outcome.of_shard(run)
     if problem := unfit_as_baseline(run):
         result = restrict_result(compare_runs(run, None), egress)
         title, exit_code = "No baseline was stored", ExitCode.INSUFFICIENT_EVIDENCE

@@ -28,11 +28,11 @@ from oloproof.github.client import (
     PAGE,
     GitHubClient,
     GitHubError,
+    Workflow,
     rate_limit_wait,
     refusal,
     retryable,
 )
-from oloproof.github.workflow import Workflow
 from oloproof.http_client import Client, Reply
 from oloproof.model.errors import MissingEvidenceError
 from oloproof.model.values import Record, parse_json

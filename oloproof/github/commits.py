@@ -11,8 +11,7 @@ from github.Deployment import Deployment
 from github.DeploymentStatus import DeploymentStatus
 from github.PaginatedList import PaginatedList
 
-from oloproof.github.client import PAGE, GitHubClient, NotFoundError
-from oloproof.github.workflow import Stamp
+from oloproof.github.client import PAGE, GitHubClient, NotFoundError, Stamp
 
 MAX_COMMITS = 1000
 _MAX_LISTED_FILES = 300

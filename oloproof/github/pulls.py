@@ -11,8 +11,7 @@ from github.IssueComment import IssueComment
 from github.PaginatedList import PaginatedList
 from github.PullRequest import PullRequest
 
-from oloproof.github.client import GitHubClient, GitHubError, NotFoundError
-from oloproof.github.workflow import Stamp
+from oloproof.github.client import GitHubClient, GitHubError, NotFoundError, Stamp
 
 _READ = "pull-requests: read"
 _WRITE = "pull-requests: write"

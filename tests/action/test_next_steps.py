@@ -87,7 +87,6 @@ def test_set_replicates(repo, project, good, serve, way):
     project.suite(good.url, 30, [NO_WORSE])
     repo.push()
     assert repo.pull_request().code == 3
-    print(next_steps(repo))
     replicates = int(re.search(r"`replicates: (\d+)`", next_steps(repo))[1])
     project.suite(good.url, 30, [NO_WORSE | {"about": "these_cases"}], replicates=replicates)
     if way == "push":

@@ -115,6 +115,19 @@ def test_a_dataset_that_no_commit_holds_is_compared_with_the_baselines(repo, pro
     assert run(repo.branch_event("push"), 10).code == 0
     repo.commit()
     assert changes(run(repo.propose(), 9)) == [("case", "c9", "removed", True)]
+    rows.append(json.dumps(numbered_cases(11)[10]))
+    assert run(repo.propose(), 11).reasons == {"none-break": "baseline_outdated"}
+
+
+def test_a_part_that_the_change_deletes_from_a_glob_is_noticed(repo, project, good):
+    project.suite(good.url, rules=[NONE_BREAK], dataset={"path": "parts/*.jsonl"})
+    for case in numbered_cases(3):
+        project.write(f"parts/{case['id']}.jsonl", json.dumps(case))
+    repo.commit()
+    (project.root / "parts/c1.jsonl").unlink()
+    assert changes(repo.pull_request(baseline_url=f"{good.url}/main")) == [
+        ("case", "c1", "removed", True)
+    ]
 
 
 def test_swapping_an_input_file_under_the_same_name_needs_review(repo, project):
