@@ -12,6 +12,7 @@ from oloproof.gate.rule_kinds import RULE_KINDS
 from oloproof.model.case import Verdict
 from oloproof.model.history import History
 from oloproof.model.result import Result
+from oloproof.report.advice import Remedies
 from oloproof.report.escape import plain, quote, unquote
 from oloproof.report.figures import Figures, counted, is_approximate, listing
 from oloproof.report.plot import sparkline
@@ -31,14 +32,14 @@ _CONFUSIONS = 5
 _TREND_POINTS = 20
 
 
-def notes(result: Result, base: str) -> list[str]:
-    """The notes beside the verdict, which an ordinary result lacks. `base` names the baseline."""
+def notes(result: Result, remedies: Remedies) -> list[str]:
+    """The notes beside the verdict, which an ordinary result lacks."""
     found = [
         *_on_slices(result),
         *(_on_confusions(result) if result.gate != "ALLOW" else ()),
-        *_on_slides(result, base),
+        *_on_slides(result, remedies.before),
         *_on_the_run(result),
-        *_on_the_baseline(result),
+        *_on_the_baseline(result, remedies.get_baseline),
         *_on_total_failures(result),
         *_on_decisions(result),
         *features.hook("judge_notes")(result, quote),
@@ -131,7 +132,7 @@ def _on_the_run(result: Result) -> Iterator[str]:
         yield f"Identical cases count once, which leaves out {counted(result.copies, 'duplicate')}."
 
 
-def _on_the_baseline(result: Result) -> Iterator[str]:
+def _on_the_baseline(result: Result, get_baseline: str) -> Iterator[str]:
     run = result.run
     if absent := absent_baseline(result):
         yield f"This run was compared with {quote(absent)}, which is not at hand."
@@ -141,10 +142,11 @@ def _on_the_baseline(result: Result) -> Iterator[str]:
     if not result.baseline:
         return
     if run.alignment and (outdated := run.alignment.outdated):
+        is_a_step = any(decision.reason == "baseline_outdated" for decision in result.decisions)
         yield (
             f"The baseline is missing {counted(len(outdated), 'case')} that the base branch "
-            "changed or added after it was recorded."
-        )
+            f"changed or added after it was recorded. {'' if is_a_step else get_baseline}"
+        ).strip()
     if unpaired := max((change.unpaired for change in result.differences.values()), default=0):
         yield (
             f"The baseline has no answer to {counted(unpaired, 'added or edited case')}. "
@@ -209,7 +211,7 @@ def approximate_metrics(result: Result) -> list[str]:
 
 _CLAIMS = {
     "traffic": "traffic like these cases, not just the cases themselves",
-    "these_cases": "these cases only, and allows just for the noise between runs",
+    "these_cases": "these cases only, so just the noise between runs is uncertain",
 }
 
 

@@ -136,7 +136,7 @@ def summarise(
         exit_code=result.exit_code,
         verdict=wording.VERDICTS[result.gate],
         cause=wording.cause(result),
-        notes=notes(result, remedies.before),
+        notes=notes(result, remedies),
         trends=trends(result),
         small_print=small_print(result),
         steps=next_steps(result, remedies),

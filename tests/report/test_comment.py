@@ -4,13 +4,14 @@ import json
 import re
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from oloproof.engine.comparison import carry_history, compare_runs
-from oloproof.model.policy import GateOptions, Inference
+from oloproof.model.policy import GateOptions, Inference, Override
 from oloproof.report.html import report_html
 from oloproof.report.json import result_json
 from oloproof.report.junit import result_junit
@@ -19,7 +20,7 @@ from oloproof.report.terminal import comparison_text, run_text
 from tests.judges.bench import Bench
 from tests.judges.test_pairwise import BETTER, prefers_right, start
 from tests.report.drawn import draw
-from tests.support.markup import visible_text, words
+from tests.support.markup import HOSTILE, log_commands, outside_code, visible_text, words
 from tests.support.noise import PROFILES, gated, simulate
 from tests.support.project import ANSWER_IS_RIGHT, NONE_BREAK, answering, numbered_cases
 from tests.support.runs import SCORE, policy_of, run_of
@@ -256,3 +257,37 @@ def test_the_confusion_that_grew_most_is_named_unless_labels_are_withheld(projec
     project.cli(*arguments)
     assert "taken for `withheld-" in project.read("comment.md")
     assert not re.search("refund|cancel", project.read("comment.md"))
+
+
+def test_an_outdated_baseline_says_how_to_record_a_new_one():
+    policy = policy_of(kind="regression_count", max_regressions=0)
+    baseline = run_of([1] * 99, policy=policy)
+    for size, gate in ((100, "ALLOW"), (150, "BLOCK")):
+        run = run_of([1] * size, policy=policy)
+        result = compare_runs(run, baseline, base_suite=run)
+        assert result.gate == gate
+        for text in told(result)[:2]:
+            assert f"The baseline is missing {size - 99} case" in text
+            assert text.count("Record a baseline with oloproof run --out FILE") == 1
+
+
+def test_a_name_a_reason_and_a_slice_stay_text():
+    rule = {"kind": "non_inferiority", "margin": 0.1, "for_each": "kind", "overridable": True}
+    policy = replace(policy_of(**rule), files=(HOSTILE,))
+
+    def sliced(value):
+        run = run_of([value] * 40, policy=policy, commit=HOSTILE)
+        cases = (replace(c, id=c.id + HOSTILE, slices={"kind": HOSTILE}) for c in run.cases)
+        return replace(run, cases=tuple(cases))
+
+    options = GateOptions(override=Override(HOSTILE, HOSTILE))
+    result = compare_runs(sliced(0), sliced(1), options=options)
+    assert result.gate == "WARN"
+    acted_on = outside_code(comment(result, PULL_REQUEST))
+    assert not [text for text in ("@octocat", "#1", "<img", "e.test", "<!--") if text in acted_on]
+    assert "<img" not in report_html(result)
+    assert ElementTree.fromstring(result_junit(result)).find(".//skipped") is not None
+    for width in (None, *range(20, 81)):
+        text = run_text(result, width=width)
+        assert not log_commands(text)
+        assert not re.search("[\0\x1b\u202e]", text)
