@@ -7,8 +7,8 @@ PROVIDES = {
         "contains": "text:Contains",
         "regex": "text:Regex",
         "json_schema": "json_schema:JsonSchema",
-        "similarity": "similarity:Similarity",
-        "retrieval": "retrieval:Retrieval",
+        "similarity": "scores:Similarity",
+        "retrieval": "scores:Retrieval",
         "tool_calls": "tool_calls:ToolCalls",
         "python": "python:PythonEvaluator",
     }

@@ -17,12 +17,10 @@ from oloproof import stats
 from oloproof.gate.columns import Floats, Integers, PairedRuns
 from oloproof.gate.methods import Method, Observations, Selection, mean_difference, mean_level
 from oloproof.model.case import MISSING, CaseRecord
-from oloproof.model.run import Run
+from oloproof.model.run import CLASS_KINDS, Run
 from oloproof.model.values import ABSENT, as_text, lookup
 from oloproof.stats import Interval
 from oloproof.stats.common import last_negative
-
-CLASS_KINDS = ("precision", "recall", "f1")
 
 _ERROR_WEIGHTS = {"precision": (1.0, 0.0), "recall": (0.0, 1.0), "f1": (0.5, 0.5)}
 """Each measure is TP / (TP + a × FP + b × FN), with these a and b."""

@@ -29,6 +29,7 @@ from oloproof.model.values import (
 )
 from oloproof.settings import YamlDocument
 from oloproof.suite import csv
+from oloproof.suite.csv import MAX_ROW_CHARACTERS
 from oloproof.suite.mapping import DatasetSettings, Mapper
 
 MAX_DATASET_BYTES = 512 * MB
@@ -144,8 +145,8 @@ class DatasetFile:
             return self._yaml_rows(settings.rows)
         decoder = _WITH_NAN if settings.sources else _STRICT
         if settings.rows is None:
-            return _json_rows(self._text, self.label, decoder)
-        documents = [row for _, row in _json_rows(self._text, self.label, decoder, whole=True)]
+            return json_rows(self._text, self.label, decoder)
+        documents = [row for _, row in json_rows(self._text, self.label, decoder, whole=True)]
         rows = (row for document in documents for row in self._rows_at(document, settings.rows))
         return ((f" row {number}", row) for number, row in enumerate(rows, 1))
 
@@ -233,8 +234,8 @@ _STRICT = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse
 _WITH_NAN = json.JSONDecoder(object_pairs_hook=_object)
 
 
-def _json_rows(
-    text: str, name: str, decoder: json.JSONDecoder, whole: bool = False
+def json_rows(
+    text: str, name: str, decoder: json.JSONDecoder = _STRICT, whole: bool = False
 ) -> Iterator[tuple[int, Any]]:
     """Each value in JSON Lines or an array, with its line. `whole` keeps an array as one."""
     opening = _ARRAY_START.match(text)
@@ -362,9 +363,9 @@ def _check_row(row: Any) -> None:
         encoded = msgspec.json.encode(row)
     except (UnicodeEncodeError, TypeError, RecursionError) as error:
         raise ValueError(f"this case cannot be stored as JSON ({error}). Fix the value.") from None
-    if len(encoded) > csv.MAX_ROW_CHARACTERS and len(encoded.decode()) > csv.MAX_ROW_CHARACTERS:
+    if len(encoded) > MAX_ROW_CHARACTERS and len(encoded.decode()) > MAX_ROW_CHARACTERS:
         raise ValueError(
-            f"this case is longer than {csv.MAX_ROW_CHARACTERS:,} characters. Keep large content "
+            f"this case is longer than {MAX_ROW_CHARACTERS:,} characters. Keep large content "
             "in files."
         )
     if nested_too_deeply(row, encoded):
