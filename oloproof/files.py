@@ -123,31 +123,28 @@ def write_file(path: Path, content: Content) -> None:
             partial.replace(target)
 
 
-def check_outputs(outputs: dict[OutputKind, Path | None], inputs: Iterable[object] = ()) -> None:
-    """Refuse outputs that cannot be written, or that would destroy something.
+def check_output(path: Path, kind: OutputKind, others: Iterable[object] = ()) -> None:
+    """Refuse an output that cannot be written, or that would destroy something.
 
     An output may replace only an earlier output of its kind. That protects every file that a
-    suite or its system reads, without a list of them. `inputs` are the command's own arguments.
+    suite or its system reads, without a list of them. `others` are the command's other arguments.
     """
-    taken = {Path(name).resolve() for name in inputs if isinstance(name, str | Path)}
-    for kind, path in outputs.items():
-        if path is None or path.is_char_device() or path.is_fifo():
-            continue
-        with _writing(path):
-            target = path.resolve()
-            if target in taken:
-                raise ConfigError(
-                    f"{path}: the {kind} would overwrite a file that this command also reads or "
-                    "writes. Name another file."
-                )
-            taken.add(target)
-            if target.exists() and not _is_output(target, kind):
-                raise ConfigError(
-                    f"{path}: it exists and is no earlier {kind}, so it is not overwritten. "
-                    "Name another file, or delete this one."
-                )
-            target.parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=target.parent).close()
+    if path.is_char_device() or path.is_fifo():
+        return
+    with _writing(path):
+        target = path.resolve()
+        if any(isinstance(name, str | Path) and Path(name).resolve() == target for name in others):
+            raise ConfigError(
+                f"{path}: the {kind} would overwrite a file that this command also reads or "
+                "writes. Name another file."
+            )
+        if target.exists() and not _is_output(target, kind):
+            raise ConfigError(
+                f"{path}: it exists and is no earlier {kind}, so it is not overwritten. "
+                "Name another file, or delete this one."
+            )
+        target.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=target.parent).close()
 
 
 def _is_output(path: Path, kind: OutputKind) -> bool:

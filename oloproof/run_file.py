@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from oloproof.egress import restrict
-from oloproof.files import MB, ProjectFiles, write_file
+from oloproof.files import MB, ProjectFiles, check_output, write_file
 from oloproof.model.case import Attempt, CaseRecord, Failure, Usage, Verdict
 from oloproof.model.errors import ConfigError
 from oloproof.model.run import Run
@@ -51,11 +51,12 @@ def encode_run(run: Run) -> Iterator[bytes]:
     yield after
 
 
-def supersede(path: Path) -> None:
-    """Mark the run file, if there is one, that a new run is about to replace.
+def claim_run_file(path: Path, others: Iterable[object]) -> None:
+    """Check that a new run may be written to `path`, and mark any run there as superseded.
 
     If the new run then fails, the old one still serves as a baseline, but cannot be taken for it.
     """
+    check_output(path, "run file", others)
     data = path.read_bytes() if path.is_file() else b""
     if data.strip() and not data.startswith(_SUPERSEDED):
         write_file(path, iter([_SUPERSEDED, data.partition(b"{")[2]]))

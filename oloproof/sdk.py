@@ -13,13 +13,13 @@ from oloproof.engine.stored_runs import (
     import_and_decide,
     run_and_decide,
 )
-from oloproof.files import ProjectFiles, check_outputs
+from oloproof.files import ProjectFiles
 from oloproof.model.errors import ConfigError
 from oloproof.model.policy import Override, Policy
 from oloproof.model.result import Result
 from oloproof.model.run import Observer
 from oloproof.report.escape import plain
-from oloproof.run_file import supersede
+from oloproof.run_file import claim_run_file
 from oloproof.settings import YamlDocument
 from oloproof.suite.dataset import build_cases
 from oloproof.suite.policy import PolicySource, from_here, load_policy
@@ -59,8 +59,7 @@ def evaluate(
     patterns = [str(results)] if isinstance(results, str | Path) else list(map(str, results))
     out = None if out is None else Path(out)
     if out:
-        check_outputs({"run file": out}, [baseline, *patterns])
-        supersede(out)
+        claim_run_file(out, [baseline, *patterns])
     parts = {"system": system, "dataset": dataset, "evaluators": evaluators}
     given = {key: value for key, value in parts.items() if value is not None}
     in_code = len(given) == len(parts) or (given and not _CONFIG.exists())

@@ -1,4 +1,4 @@
-"""The `oloproof` command. Each subcommand is imported only when it is called."""
+"""The `oloproof` command. The commands of each feature are imported only when called."""
 
 from typing import Any
 
@@ -7,13 +7,11 @@ import click
 from oloproof import features
 from oloproof.console import take_over_process, tell
 
+_DECIDING = ("run", "gate", "compare", "merge")
+_SHOWING = ("check", "runs", "inspect", "plan", "report", "history")
 PROVIDES = {
-    "command": {
-        **{name: f"run:{name}" for name in ("run", "gate", "compare", "merge")},
-        **{name: f"inspect:{name}" for name in ("check", "runs", "inspect", "plan", "report")},
-        "history": "inspect:history",
-        "init": "init:init",
-    }
+    "command": {"init": "init:init"}
+    | {name: f"commands:{name}" for name in (*_DECIDING, *_SHOWING)}
 }
 
 

@@ -71,7 +71,7 @@ def run_and_decide(
     compares = baseline is not None or baseline_url is not None
     _require_something_to_do(policy, asked.config, compares, out)
     # With --out, a comparison is also the next baseline where later ones will depend on that.
-    chained = suite.outline.auto or any(rule.against == "best" for rule in policy.rules)
+    chained = suite.outline.auto or _needs_history(policy)
     options = RunOptions(
         reuse=suite.config.reuse if reuse is None else reuse,
         whole=out is not None and (chained or not compares),
@@ -125,12 +125,16 @@ def _require_something_to_do(
         require_applicable_rule(policy, has_baseline=False)
 
 
+def _needs_history(policy: Policy) -> bool:
+    return any(rule.against == "best" for rule in policy.rules)
+
+
 def _conclude(
     run: Run, baseline: Run | None, asked: Deciding, folder: Path, out: Path | None
 ) -> Result:
     """Decide a new run, store the decision, and write the run file."""
     result = compare_runs(run, baseline, options=asked.options(GateOptions()))
-    if out and run.status == "complete":
+    if (out or _needs_history(run.policy)) and run.status == "complete":
         result = replace(result, run=carry_history(result, baseline))
     with Store(folder) as store:
         if not store.has_run(run.id):
@@ -228,6 +232,8 @@ def _remember(result: Result, config: Path) -> None:
     if not has_store(config):
         return
     run = result.run
+    if result.baseline and _needs_history(run.policy) and run.status == "complete":
+        run = carry_history(result, result.baseline)
     with open_store(config) as store:
         if not store.has_run(run.id):
             return

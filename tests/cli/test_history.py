@@ -13,7 +13,7 @@ from oloproof.model.history import MAX_POINTS
 from oloproof.model.policy import Override, Policy, Rule
 from oloproof.model.run import Metric
 from oloproof.run_file import encode_run
-from tests.support.project import answering
+from tests.support.project import NO_FAILURES, answering
 from tests.support.runs import MEDIAN, RATE, SCORE, run_of
 
 BEST = Rule("best", "m", "non_inferiority", margin=0.05, against="best")
@@ -165,6 +165,23 @@ def test_a_slide_is_stopped_and_overridden_from_the_command_line(project, serve)
     assert "best correct; tester overrode best: Half the cost" in shown
     points = project.cli("history", "--json").json["points"]
     assert [p["levels"]["correct"]["estimate"] for p in points] == [1, 0.96, 0.93, 0.76, 0.74]
+
+
+@pytest.mark.parametrize("by_compare", [False, True])
+def test_stored_runs_carry_the_mark_without_files(project, serve, by_compare):
+    service = serve(answering())
+    rule = {"id": "best", "metric": "correct", "kind": "non_inferiority", "margin": 0.15}
+    project.suite(
+        service.url, 100, [rule | {"against": "best"}, NO_FAILURES | {"max_failures": 99}]
+    )
+    decided = project.cli("run", "--json")
+    for wrong in (6, 12):
+        service.answer, previous = answering(range(wrong)), decided.json["run_id"]
+        if by_compare:
+            project.cli("run")
+        command = ("compare", "latest") if by_compare else ("run", "--baseline")
+        decided = project.cli(*command, previous, "--json")
+        assert decided.code == {6: 0, 12: 3}[wrong]
 
 
 def test_merged_shards_carry_the_history_on(project, serve):

@@ -64,6 +64,14 @@ def test_each_output_replaces_its_own_kind_and_an_empty_file(project, service):
     assert project.cli("run", "--out", "/dev/null", "--junit", "/dev/null").code == 0
 
 
+def test_one_refused_output_leaves_no_other_stale(project, service):
+    project.cli("run", "--out", "a.json", "--markdown", "a.md")
+    assert "OK to merge" in project.read("a.md")
+    project.cli("run", "--out", "a.json", "--markdown", "a.md", "--junit", "cases.jsonl")
+    assert "OK to merge" not in project.read("a.md")
+    assert project.cli("gate", "a.json").code == 2
+
+
 def test_a_failed_run_leaves_a_file_that_is_only_a_baseline(project, service):
     project.cli("run", "--out", "main.json")
     project.cli("run", "--out", "new.json")
