@@ -7,11 +7,12 @@ import click
 from oloproof import features
 from oloproof.console import take_over_process, tell
 
-_DECIDING = ("run", "gate", "compare", "merge")
-_SHOWING = ("check", "runs", "inspect", "plan", "report", "history")
 PROVIDES = {
-    "command": {"init": "init:init"}
-    | {name: f"commands:{name}" for name in (*_DECIDING, *_SHOWING)}
+    "command": {
+        "init": "init:init",
+        **{name: f"commands:{name}" for name in ("check", "run", "gate", "compare", "merge")},
+        **{name: f"commands:{name}" for name in ("runs", "inspect", "plan", "report", "history")},
+    }
 }
 
 
