@@ -1,6 +1,5 @@
 """The commands that check a suite, and that make, decide and show its runs."""
 
-import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -37,10 +36,10 @@ from oloproof.engine.stored_runs import (
 )
 from oloproof.files import OutputKind, check_output, write_file
 from oloproof.model.errors import ConfigError, ExitCode, suggest
-from oloproof.model.history import History, Level, Point
+from oloproof.model.history import History, Point
 from oloproof.model.policy import Override
-from oloproof.model.result import Bounds, Result
-from oloproof.model.run import Metric
+from oloproof.model.result import Result
+from oloproof.model.run import Run
 from oloproof.report.figures import Figures, counted, text_table
 from oloproof.report.json import dumps, error_json, result_json, undecided_json
 from oloproof.run_file import claim_run_file, save_run
@@ -271,7 +270,7 @@ def check(
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many.")
 def runs(config: Path, limit: int) -> None:
     """List the stored runs, newest first."""
-    from oloproof.report.inspect import runs_text
+    from oloproof.report.terminal import runs_text
 
     if not has_store(config):
         return show("There are no runs yet. Make one with `oloproof run`.")
@@ -289,7 +288,7 @@ def inspect(run: str, config: Path, failures: bool, case_id: str | None) -> None
 
     RUN is a run id, a unique prefix, `latest`, or a run file.
     """
-    from oloproof.report.inspect import case_text, failures_text, overview_text
+    from oloproof.report.terminal import case_text, failures_text, overview_text
 
     found = find_run(run, config)
     if case_id is None:
@@ -366,31 +365,27 @@ def history(run: str, config: Path, as_json: bool) -> None:
         record = {"schema": "oloproof.history/v1", "points": carrier.history.points, "marks": marks}
         show(dumps(msgspec.to_builtins(record)))
     else:
-        _show_history(carrier.history, carrier.metrics)
+        _show_history(carrier.history, carrier)
 
 
-def _show_history(history: History, metrics: Sequence[Metric]) -> None:
-    shown = {m.id: Figures(m) for m in metrics if m.id in history.points[-1].levels}
+def _show_history(history: History, run: Run) -> None:
+    from oloproof.report.plot import history_charts
 
-    def cell(name: str, level: Level | None) -> str:
-        if level is None or level.estimate is None:
-            return ""
-        lower = -math.inf if level.lower is None else level.lower
-        upper = math.inf if level.upper is None else level.upper
-        bounds = Bounds(level.estimate, lower, upper, 0, 0, "", 0)
-        return f"{shown[name].estimate(bounds)} {shown[name].interval(bounds)}"
+    charts = history_charts(history, run)
+    cells = [{each.point.run_id: each.text for each in chart.readings} for chart in charts]
 
     def row(point: Point) -> list[str]:
         notes = [f"best {mark.metric}" for mark in history.marks if mark.run_id == point.run_id]
         notes += [f"{o.by} overrode {rule}: {o.reason}" for rule, o in point.overrides.items()]
-        levels = [cell(name, point.levels.get(name)) for name in shown]
+        levels = [column.get(point.run_id, "") for column in cells]
         version = point.commit[:7] or point.version
         return [point.created_at, version, *levels, "; ".join([*notes, *point.changes])]
 
-    header = ["Recorded", "Version", *shown, "Notes"]
+    header = ["Recorded", "Version", *(chart.metric for chart in charts), "Notes"]
     show(text_table(header, map(row, history.points), width=terminal_width()))
+    figures = {metric.id: Figures(metric) for metric in run.metrics}
     for mark in history.marks:
         if mark.slid and mark.best is not None and mark.present is not None:
-            best, now = (shown[mark.metric].level(round(v, 3)) for v in (mark.best, mark.present))
+            best, now = map(figures[mark.metric].value, (mark.best, mark.present))
             scope = f" on {'='.join(mark.scope)}" if mark.scope else ""
             say(f"{mark.metric}{scope} has slid from its best, {best}, to {now}.")

@@ -155,7 +155,7 @@ def test_a_slide_is_stopped_and_overridden_from_the_command_line(project, serve)
         return project.cli("run", *files, *options, env={"LOGNAME": "tester"})
 
     assert [step(n, wrong).code for n, wrong in enumerate((4, 7, 24), 1)] == [0, 0, 1]
-    assert "correct has slid from its best, 100%, to 76%." in project.cli("history").out
+    assert "correct has slid from its best, 100.0%, to 76.0%." in project.cli("history").out
     assert step(3, 24, "--override", " ").code == 2
     overridden = step(3, 24, "--override", "Half the cost", "--json")
     assert (overridden.code, overridden.json["gate"]) == (0, "WARN")
