@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NoReturn
 from urllib.parse import urlencode
 
-from msgspec.structs import replace
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
@@ -15,11 +14,11 @@ from starlette.routing import Route
 
 from oloproof.console import show, tell, user_name
 from oloproof.judges import labels
-from oloproof.judges.validation import validate_judge
+from oloproof.judges.validation import read_report, validate_judge
 from oloproof.model.case import MediaItem
 from oloproof.model.errors import ConfigError, OloproofError
 from oloproof.model.run import Run
-from oloproof.model.validation import Draw, Label
+from oloproof.model.validation import Draw, Label, ValidationReport
 from oloproof.report.html import TEMPLATES
 from oloproof.secrets import describe_error, excerpt
 from oloproof.suite.suite import load_suite
@@ -64,6 +63,8 @@ def application(site: Site, own_routes: Sequence[Route]) -> Starlette:
             route(site, "GET /runs/{run}/cases/{position:int}", pages.case),
             route(site, "GET /runs/{run}/review", labelling.queue),
             route(site, "POST /runs/{run}/review", labelling.label),
+            route(site, "GET /runs/{run}/label", labelling.correction),
+            route(site, "POST /runs/{run}/label", labelling.label),
             route(site, "GET /static/{name}", _asset, public=True),
             route(site, "GET /{elsewhere:path}", _nowhere),
         ]
@@ -165,6 +166,7 @@ class Workbench(Site):
     def __init__(self, library: Library, config: Path, by: str) -> None:
         self.library, self._config, self._by = library, config, by
         self._root = config.absolute().parent
+        self._validated: dict[str, tuple[list[Label], ValidationReport]] = {}
 
     def origin_for(self, request: Request) -> str | None:
         host = request.headers.get("host", "")
@@ -176,24 +178,31 @@ class Workbench(Site):
     def why_hidden(self, item: MediaItem) -> str:
         return "" if item.size > _CHECKED_WITH_PAGE else media.why_gone(item, self._config)
 
-    def labels(self, run: Run, criterion: str) -> dict[str, Label]:
-        return labels.read_labels(self._root, criterion)
+    def labels(self, run: Run, criterion: str) -> list[Label]:
+        return labels.read_history(self._root, criterion)
 
     def save_label(self, run: Run, criterion: str, drawn: Sequence[Draw], label: Label) -> None:
-        # The cases drawn so far give the same sample as the whole run does.
-        cases = self.library.cases(run.id, [draw.position for draw in drawn])
-        labels.merge_labels(self._root, replace(run, cases=(*cases.values(),)), criterion, [label])
-
-    def remove_label(self, run: Run, criterion: str, key: str) -> None:
-        labels.remove_label(self._root, criterion, key)
+        labels.save_labels(self._root, criterion, [label], run.id, drawn, made_now=True)
 
     def file(self, visit: Visit) -> Response:
         record = self.library.case(visit.run.id, visit.request.path_params["position"])
         return media.file_response(visit.request, record, visit.run, self._config)
 
     def validate(self, visit: Visit) -> Response:
-        suite, run = load_suite(self._config), self.library.load(visit.run.id)
-        report = validate_judge(suite, visit.asked("criterion"), runs=[run])
+        """Validate the judge, and go on to a page that the browser can come back to."""
+        criterion = visit.asked("criterion")
+        runs = [self.library.load(run.id) for run in (visit.run, visit.baseline) if run]
+        history = self.labels(visit.run, criterion)
+        report = validate_judge(load_suite(self._config), criterion, runs=runs)
+        self._validated[criterion] = history, report
+        return RedirectResponse(visit.again(), 303)
+
+    def validation(self, visit: Visit) -> Response:
+        """The outcome of the last validation or, once the labels change, what the files say."""
+        criterion = visit.asked("criterion")
+        history, report = self._validated.get(criterion, (None, None))
+        if report is None or history != self.labels(visit.run, criterion):
+            report = read_report(load_suite(self._config), criterion)
         return labelling.validation_page(visit, report)
 
 
@@ -204,7 +213,8 @@ def serve_workbench(config: Path, run_files: Sequence[Path], port: int, by: str 
             library.prepare(newest)
         own_routes = [
             *(route(site, f"GET {path}", site.file) for path in media.FILE_PATHS),
-            route(site, "POST /runs/{run}/validate", site.validate),
+            route(site, "POST /runs/{run}/validation", site.validate),
+            route(site, "GET /runs/{run}/validation", site.validation),
         ]
         app = application(site, own_routes)
         show(f"The workbench is at {listener.url}")

@@ -16,14 +16,13 @@ from oloproof.engine.loop import run_to_end
 from oloproof.engine.stored_runs import Deciding, decide_stored
 from oloproof.files import MB
 from oloproof.http_client import Client, Reply
-from oloproof.judges import labels
+from oloproof.judges.labels import save_labels
 from oloproof.model.case import CaseRecord
 from oloproof.model.errors import ConfigError, MissingEvidenceError, OloproofError
 from oloproof.model.run import Egress, Observer, Run
-from oloproof.model.validation import Label
+from oloproof.model.validation import Draw, Label
 from oloproof.model.values import Record
 from oloproof.report.html import content_slots, note_slots
-from oloproof.run_file import decode_run
 from oloproof.secrets import excerpt, register
 from oloproof.settings import validate
 from oloproof.store import open_store
@@ -72,14 +71,14 @@ class Trust(Record, frozen=True):
     """The other collectors that serve the same projects."""
 
 
-class WorkspaceLabel(Record, frozen=True):
-    run: str
+class LabelBatch(Record, frozen=True):
+    """The labels and undos that were made on one run."""
+
     criterion: str
-    key: str
-    passed: bool | None
-    """None once the label is undone."""
-    by: str
-    at: str
+    run: str
+    drawn: list[Draw]
+    """The run's sample, as far as the last labelled output."""
+    labels: list[Label]
 
 
 def document(part: Part, record: CaseRecord, run: Run) -> bytes:
@@ -148,21 +147,12 @@ class WorkspaceClient:
         return withheld, lacking
 
     def pull(self, config: Path) -> dict[str, int]:
-        """Bring the project's labels up to date. Returns how many changed, by criterion."""
+        """Add the workspace's labels and undos to the project. Returns how many, by criterion."""
         root, query = config.absolute().parent, {"project": _settings(config).project}
-        batches: dict[tuple[str, str], list[WorkspaceLabel]] = defaultdict(list)
-        for label in decode(self._send("/labels", query=query), list[WorkspaceLabel]):
-            batches[label.criterion, label.run].append(label)
         changed: dict[str, int] = defaultdict(int)
-        for (criterion, run_id), batch in batches.items():
-            made = [Label(x.key, x.passed, x.by, x.at) for x in batch if x.passed is not None]
-            run = _stored(run_id, config) or decode_run(self._send(f"/runs/{run_id}"), run_id)
-            changed[criterion] += labels.merge_labels(root, run, criterion, made)
-            held = labels.read_labels(root, criterion)
-            for undo in (label for label in batch if label.passed is None):
-                if (old := held.get(undo.key)) and old.by == undo.by and old.at <= undo.at:
-                    labels.remove_label(root, criterion, undo.key)
-                    changed[criterion] += 1
+        for batch in decode(self._send("/labels", query=query), list[LabelBatch]):
+            name = batch.criterion
+            changed[name] += save_labels(root, name, batch.labels, batch.run, batch.drawn)
         return changed
 
     def announce(self, collector: Collector) -> Trust:

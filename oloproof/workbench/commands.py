@@ -1,5 +1,6 @@
 """The commands `workbench`, `workspace`, `push`, `pull` and `collect`."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -142,6 +143,8 @@ def pull(workspace: str, config: Path) -> None:
     changed = WorkspaceClient(workspace).pull(config)
     for criterion, count in changed.items():
         show(plain(f"{criterion}: {counted(count, 'label')} changed in {labels_file(criterion)}"))
+        if count:
+            show(plain(f"Next: run `oloproof evaluators validate {shlex.quote(criterion)}`."))
     if not changed:
         show("The workspace has no labels for this project.")
 

@@ -1,7 +1,9 @@
 """The runs that a site shows, and what it has worked out about each."""
 
+import sqlite3
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -23,7 +25,7 @@ from oloproof.model.validation import Draw
 from oloproof.model.values import Record, as_json, digest
 from oloproof.report.escape import quote
 from oloproof.run_file import decode_case, read_run
-from oloproof.store import RUN_NUMBER, Store, store_folder
+from oloproof.store import RUN_NUMBER, Store, connect, store_folder
 from oloproof.suite.policy import project_files
 from oloproof.suite.suite import load_suite
 from oloproof.workbench.overview import Overview, build_overview, search_texts
@@ -33,6 +35,12 @@ T = TypeVar("T")
 MAX_SAMPLE = 1000
 _QUICKLY_READ = 5000
 """A page waits for a run of up to this many cases. For a larger one it asks for patience."""
+_CLAIM_S = 300
+_CLAIMS = """
+PRAGMA synchronous = OFF;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS claims (queue, person, key, ends, PRIMARY KEY (queue, person));
+"""
 _CASES_OF_RUN = f"FROM cases WHERE run = {RUN_NUMBER}"
 # The times of the source files stand for a version, since two commits can share a version number.
 _CODE_VERSION = digest(
@@ -160,6 +168,25 @@ class Library:
     def texts(self, run: Run) -> list[str]:
         """For each case, the text that a search reads."""
         return self._kept(run, "search", (), list[str], lambda: search_texts(self.load(run.id)))
+
+    def claim(self, queue: str, person: str, keys: Sequence[str]) -> str | None:
+        """Choose which of `keys` to show to `person`, and keep it from others for a while.
+
+        A person keeps the one that they have. Otherwise they get the first that nobody else has,
+        or failing that the first. Claims are in a file, which all of a project's servers share.
+        """
+        connect(self._folders[0]).close()
+        database = sqlite3.connect(self._folders[0] / "claims.db", timeout=60)
+        with closing(database), database:
+            database.executescript(_CLAIMS)
+            query = "SELECT person, key FROM claims WHERE queue = ? AND ends > ?"
+            held = dict(database.execute(query, (queue, time.time())).fetchall())
+            own = [key for key in keys if key == held.get(person)]
+            free = [key for key in keys if key not in held.values()]
+            chosen = next(iter(own or free or keys), None)
+            row = queue, person, chosen, time.time() + _CLAIM_S
+            database.execute("REPLACE INTO claims VALUES (?, ?, ?, ?)", row)
+        return chosen
 
     def prepare(self, run_id: str) -> None:
         """Decide a run before anyone opens it. An error is left for its page to show."""

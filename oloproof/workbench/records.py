@@ -4,6 +4,7 @@ import re
 import secrets
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from hashlib import sha256
@@ -14,8 +15,10 @@ import msgspec
 from filelock import FileLock
 
 from oloproof.model.errors import ConfigError, suggest
+from oloproof.model.run import Run
+from oloproof.model.validation import Label
 from oloproof.store import connect
-from oloproof.workbench.client import Collector, WorkspaceLabel
+from oloproof.workbench.client import Collector
 
 FORMAT_VERSION = 2
 SESSION_S = 14 * 24 * 3600
@@ -141,19 +144,17 @@ class Records:
         content, notes = self._run(query, run_id, position)[0]
         return content, notes
 
-    def put_label(self, project: str, label: WorkspaceLabel) -> None:
-        stored = {"key": label.key, "value": label.passed, "by": label.by, "at": label.at}
-        row = project, label.criterion, label.run, msgspec.json.encode(stored)
-        self._run("INSERT INTO labels VALUES (?, ?, ?, FALSE, ?)", *row)
+    def add_label(self, run: Run, criterion: str, label: Label) -> None:
+        row = run.project, criterion, run.id, msgspec.json.encode(label)
+        self._run("INSERT INTO labels VALUES (?, ?, ?, TRUE, ?)", *row)
 
-    def labels(self, project: str) -> list[WorkspaceLabel]:
-        """The latest label on each output."""
-        found = {}
-        query = "SELECT run, criterion, label FROM labels WHERE project = ? ORDER BY rowid"
-        for run_id, criterion, stored in self._run(query, project):
-            key, *rest = map(msgspec.json.decode(stored).get, ("key", "value", "by", "at"))
-            found[criterion, key] = WorkspaceLabel(run_id, criterion, key, *rest)
-        return list(found.values())
+    def labels(self, project: str) -> dict[tuple[str, str, bool], list[Label]]:
+        """Every label and undo, by criterion, run and whether that run's sample was weighted."""
+        found = defaultdict(list)
+        query = "SELECT criterion, run, weighted, label FROM labels WHERE project = ?"
+        for criterion, run_id, weighted, label in self._run(f"{query} ORDER BY rowid", project):
+            found[criterion, run_id, bool(weighted)].append(msgspec.json.decode(label, type=Label))
+        return found
 
     def _text(self, query: str, *values: object) -> str | None:
         return next((text for (text,) in self._run(query, *values)), None)

@@ -63,14 +63,12 @@ class Site(ABC):
         return {}
 
     @abstractmethod
-    def labels(self, run: Run, criterion: str) -> dict[str, Label]: ...
+    def labels(self, run: Run, criterion: str) -> list[Label]:
+        """Every label and undo on the criterion, whichever run of the project it was made on."""
 
     @abstractmethod
     def save_label(self, run: Run, criterion: str, drawn: Sequence[Draw], label: Label) -> None:
         """`drawn` is the sample as far as the labelled output."""
-
-    @abstractmethod
-    def remove_label(self, run: Run, criterion: str, key: str) -> None: ...
 
 
 templates = environment(Path(__file__).parent / "templates")

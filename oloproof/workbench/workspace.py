@@ -12,25 +12,23 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from oloproof.console import show, tell
-from oloproof.egress import restrict
 from oloproof.engine.comparison import compare_runs, remembered_baseline
-from oloproof.judges.labels import new_label
+from oloproof.judges.labels import draw_sample
 from oloproof.model.case import MediaItem
 from oloproof.model.errors import ConfigError
 from oloproof.model.run import Run
 from oloproof.model.validation import Draw, Label
 from oloproof.model.values import as_json
 from oloproof.report.view import summarise
-from oloproof.run_file import encode_run
 from oloproof.store import Store
 from oloproof.workbench.app import application, route
 from oloproof.workbench.client import (
     API,
     MAX_PUSH_BYTES,
     Collector,
+    LabelBatch,
     Push,
     Receipt,
-    WorkspaceLabel,
     decode,
     origin,
 )
@@ -89,22 +87,12 @@ class Workspace(Site):
             attributes["data-withheld"] = ""
         return attributes
 
-    def labels(self, run: Run, criterion: str) -> dict[str, Label]:
-        return {
-            label.key: Label(label.key, label.passed, label.by, label.at)
-            for label in self.records.labels(run.project)
-            if label.criterion == criterion and label.passed is not None
-        }
+    def labels(self, run: Run, criterion: str) -> list[Label]:
+        batches = self.records.labels(run.project).items()
+        return [label for (name, _, _), found in batches if name == criterion for label in found]
 
     def save_label(self, run: Run, criterion: str, drawn: Sequence[Draw], label: Label) -> None:
-        made = WorkspaceLabel(run.id, criterion, label.key, label.passed, label.by, label.at)
-        self.records.put_label(run.project, made)
-
-    def remove_label(self, run: Run, criterion: str, key: str) -> None:
-        # Record the undo, so that a project that has pulled the label learns of it.
-        undo = new_label(key, False, self.labels(run, criterion)[key].by)
-        trace = WorkspaceLabel(run.id, criterion, key, None, undo.by, undo.at)
-        self.records.put_label(run.project, trace)
+        self.records.add_label(run, criterion, label)
 
     def sign_in(self, visit: Visit) -> Response:
         person = self.records.holder_of(visit.form.get("token", ""))
@@ -134,12 +122,14 @@ class Workspace(Site):
         lacking = None if self.library.own_baseline(run) else remembered_baseline(run)
         return _json(Receipt(run.id, lacking))
 
-    def give_run(self, visit: Visit) -> Response:
-        run = restrict(self.library.load(visit.run.id), ())
-        return Response(b"".join(encode_run(run)), media_type="application/json")
-
     def give_labels(self, visit: Visit) -> Response:
-        return _json(self.records.labels(visit.asked("project")))
+        batches, stored = [], self.records.labels(visit.asked("project"))
+        for (criterion, run_id, weighted), labels in stored.items():
+            drawn = draw_sample(self.library.load(run_id), criterion, weighted=weighted)
+            keys = {label.key for label in labels}
+            reached = max((n for n, draw in enumerate(drawn, 1) if draw.key in keys), default=0)
+            batches.append(LabelBatch(criterion, run_id, drawn[:reached], labels))
+        return _json(batches)
 
     def take_collector(self, visit: Visit) -> Response:
         given = decode(visit.body, Collector)
@@ -165,7 +155,6 @@ def serve_workspace(folder: Path, listener: Listener, url: str | None) -> None:
         route(site, "POST /sign-in", site.sign_in, public=True),
         route(site, "POST /sign-out", site.sign_out, public=True),
         route(site, f"POST {API}/runs", site.take_run, max_bytes=MAX_PUSH_BYTES),
-        route(site, f"GET {API}/runs/{{run}}", site.give_run),
         route(site, f"GET {API}/labels", site.give_labels),
         route(site, f"POST {API}/collectors", site.take_collector),
     ]

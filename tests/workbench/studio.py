@@ -82,16 +82,35 @@ def listed(page):
     return re.findall(r'<h3 title="[^"]*">([^<]+)</h3>', page.text)
 
 
+def labels_by_person(project, criterion="faithful"):
+    """Each person's standing label on each case, read from the file that a team commits."""
+    rows = map(json.loads, project.read(f"judges/{criterion}/labels.jsonl").splitlines()[1:])
+    latest = {
+        (row["case"], row["by"]): row.get("score", row["passed"])
+        for row in sorted(rows, key=lambda row: row.get("at", ""))
+        if row.get("by")
+    }
+    return {place: value for place, value in latest.items() if value is not None}
+
+
 def labels_in(project):
-    rows = map(json.loads, project.read("judges/faithful/labels.jsonl").splitlines()[1:])
-    return {row["case"]: (row["passed"], row["by"]) for row in rows if row["passed"] is not None}
+    return {case: (passed, by) for (case, by), passed in labels_by_person(project).items()}
 
 
-def label_next(web, queue, answer="pass"):
-    """Press a button of the review queue. Returns the case that was on show."""
-    page = web.get(queue).text
-    value = re.search(rf'value="({answer}:[^"]+)"', page)[1]
-    origin = {"Origin": str(web.base_url).rstrip("/")}
-    assert web.post(queue, data={"label": value}, headers=origin).status_code == 303
-    shown = re.search(r'id="case">([^<]+)', page)
+def case_on(page):
+    shown = re.search(r'id="case">([^<]+)', page.text)
     return shown and shown[1]
+
+
+def answer(web, page, label="pass"):
+    """Press a button on a page of the review queue, and return the reply."""
+    name = "undo" if label == "undo" else "key"
+    form = {name: re.search(rf'name="{name}"[^>]* value="([^"]+)"', page.text)[1], "label": label}
+    return web.post(page.url, data=form, headers={"Origin": str(web.base_url).rstrip("/")})
+
+
+def label_next(web, queue, label="pass"):
+    """Open the queue and press a button. Returns the case that was on show."""
+    page = web.get(queue)
+    assert answer(web, page, label).status_code == 303
+    return case_on(page)

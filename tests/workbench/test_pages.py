@@ -17,7 +17,7 @@ from oloproof.store import Store
 from tests.bench.pages import measure
 from tests.support.project import ANSWER_IS_RIGHT, NONE_BREAK, Project, answering, numbered_cases
 from tests.support.service import Reply
-from tests.workbench.studio import build_studio, label_next, labels_in, listed, run_id, words
+from tests.workbench.studio import build_studio, listed, run_id, words
 
 
 def test_the_case_list_is_filtered_searched_and_paged(project, serve, workbench):
@@ -121,11 +121,11 @@ def test_only_its_own_pages_on_loopback_are_answered(project, serve, workbench):
     for host in ("rebound.test", "127.0.0.1.rebound.test", ""):
         assert web.get("/", headers={"Host": host}).status_code == 403
     assert web.get("/", headers={"Origin": "https://other.test"}).status_code == 403
-    form = {"label": re.search(r'value="(pass:[^"]+)', web.get(queue).text)[1]}
+    form = {"label": "pass", "key": re.search(r'name="key" value="(\w+)', web.get(queue).text)[1]}
     for origin in ({}, {"Origin": "null"}, {"Origin": "http://127.0.0.1:1"}):
         assert web.post(queue, data=form, headers=origin).status_code == 403
     own = {"Origin": str(web.base_url)}
-    assert web.post(queue, data={"label": "pass:out_picked"}, headers=own).status_code == 400
+    assert web.post(queue, data={**form, "key": "out_picked"}, headers=own).status_code == 400
     assert web.post(queue, data={"label": "x" * 5000}, headers=own).status_code == 413
     assert not (project.root / "judges").exists()
 
@@ -144,23 +144,6 @@ def test_a_file_is_served_in_ranges_and_only_while_it_is_unchanged(project, serv
     assert "Not shown: a recorded input file has vanished" in words(page)
     assert re.findall(r"<(img|audio|video)", page.text) == ["video"]
     assert [web.get(f"{case}/media/0/{n}").status_code for n in range(4)] == [409, 409, 200, 404]
-
-
-def test_the_queue_is_blind_and_draws_the_sample_that_the_cli_does(project, serve, workbench):
-    queue = f"/runs/{build_studio(project, serve)}/review?criterion=faithful&sample=5"
-    web = workbench("--by", "ada")
-    assert "private-rationale" not in web.get(queue).text
-    assert "chip" not in web.get(queue).text
-    shown = [label_next(web, queue, answer) for answer in ("pass", "fail", "pass")]
-    label_next(web, queue, "undo")
-    assert labels_in(project) == {shown[0]: (True, "ada"), shown[1]: (False, "ada")}
-    assert label_next(web, queue + "&at=4") not in shown
-    assert "2 outputs skipped" in words(web.get(queue + "&at=6"))
-    assert 'value="undo' not in workbench("--by", "bo").get(queue).text
-    (project.root / "judges/faithful/labels.jsonl").unlink()
-    export = "--criterion", "faithful", "--sample", "3", "--out", "sheet.csv"
-    project.cli("labels", "export", "latest", *export)
-    assert re.findall(r"shot-\d+", project.read("sheet.csv")) == shown
 
 
 def test_a_run_file_opens_anywhere_and_leaves_nothing_behind(project, serve, workbench, tmp_path):

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from tests.support.browser import serving
 from tests.support.media import image_bytes
 from tests.support.project import Project, answering
-from tests.workbench.studio import build_studio, label_next, labels_in, run_id, words
+from tests.workbench.studio import answer, build_studio, label_next, labels_in, run_id, words
 from tests.workbench.team import attribute, ticket_in
 
 
@@ -36,7 +36,7 @@ def test_nothing_is_served_without_a_token_and_revoking_one_ends_it_at_once(proj
         assert bo.get(path).status_code == 200
     for web in (stranger, bo):
         assert web.post("/api/v1/runs", content=b"{}").status_code == 401
-        assert web.get(f"/api/v1/runs/{run}").status_code == 401
+        assert web.get("/api/v1/labels?project=demo").status_code == 401
     own = {"Origin": team.url}
     assert stranger.post("/sign-in", data={"token": "olo_x"}, headers=own).status_code == 401
     led_away = stranger.post("/sign-in?next=//other.test", data={"token": token}, headers=own)
@@ -165,6 +165,9 @@ def test_the_collector_serves_one_recorded_case_for_one_ticket(project, serve, t
 def test_labels_and_their_undoing_are_pulled_even_where_the_run_is_not(project, serve, team):
     queue = f"/runs/{build_studio(project, serve)}/review?criterion=faithful"
     team.cli("push", "latest")
+    web = team.signed_in()
+    assert answer(web, web.get(queue)).status_code == 400
+    team.collect()
     assert "no labels" in team.cli("pull").out
     ada, bo = team.signed_in(), team.signed_in(team.add("bo"))
     first, second = label_next(ada, queue, "pass"), label_next(bo, queue, "fail")
