@@ -128,7 +128,7 @@ def text_table(
         rule = SQUARE.get_row(widths, "head")
         return "\n".join([SQUARE.get_top(widths), head, rule, *body, SQUARE.get_bottom(widths)])
     fitting = sum(end - 2 <= width for end in accumulate(widths))
-    narrow = [""]
+    narrow = []
     for line in lines:
         if fitting:
             narrow.append("".join(map(padded, line[:fitting], widths)).rstrip())

@@ -176,6 +176,8 @@ def rankings_in(output: Any, expected: Any, metrics: Sequence[Metric]) -> Rankin
     for settings in (m.settings for m in metrics if m.settings.get("type") == "retrieval"):
         field = settings.get("field") or ""
         ids, wanted = lookup(output, field), lookup(expected, settings.get("expected_field", field))
+        if isinstance(wanted, str) and isinstance(in_cell := parse_json(wanted.encode()), list):
+            wanted = in_cell
         if isinstance(wanted, dict):
             wanted = [name for name, grade in wanted.items() if grade]
         if isinstance(ids, list):

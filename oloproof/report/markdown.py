@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from oloproof.model.case import Attempt, CaseRecord
 from oloproof.model.result import CaseMove, Result
-from oloproof.model.values import as_text
+from oloproof.model.run import Metric
+from oloproof.model.values import ABSENT, as_text, lookup
 from oloproof.report import wording
 from oloproof.report.advice import FIX_FAILURES, Remedies
 from oloproof.report.escape import (
@@ -239,7 +240,7 @@ def _cases(moves: Sequence[CaseMove], result: Result, framing: Framing, rows: in
     }
     if "raw_inputs" not in run.withheld:
         columns["Input"] = [_input(move.after) for move in shown]
-    old, new = zip(*map(_outputs, shown), strict=True)
+    old, new = zip(*(_outputs(move, run.metrics) for move in shown), strict=True)
     if result.baseline and "raw_outputs" not in result.baseline.withheld:
         columns[framing.before] = list(old)
     if "raw_outputs" not in run.withheld:
@@ -263,11 +264,16 @@ def _attempt(record: CaseRecord | None, move: CaseMove, usual: bool = False) -> 
     return record.attempts[telling_attempt(record, move.criteria, usual)]
 
 
-def _outputs(move: CaseMove) -> tuple[str, str]:
-    """The cells for the output before and after."""
+def _outputs(move: CaseMove, metrics: Sequence[Metric]) -> tuple[str, str]:
+    """The cells for the output before and after: the graded field alone, if there is just one."""
     old, new = _attempt(move.before, move, usual=True), _attempt(move.after, move)
-    texts = [as_text(attempt.execution.output) if attempt else "" for attempt in (old, new)]
-    before, after = differing_parts(texts[0], texts[1], _CELL)
+    outputs = [attempt.execution.output for attempt in (old, new) if attempt]
+    fields = {metric.settings.get("field") for metric in metrics if metric.id in move.criteria}
+    if len(fields) == 1 and (field := fields.pop()):
+        parts = [lookup(output, field) for output in outputs]
+        outputs = outputs if ABSENT in parts else parts
+    texts = list(map(as_text, outputs)) or [""]
+    before, after = differing_parts(texts[0], texts[-1], _CELL)
     return code(before) if old else "", code(after) if new else ""
 
 

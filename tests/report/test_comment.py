@@ -291,3 +291,13 @@ def test_a_name_a_reason_and_a_slice_stay_text():
         text = run_text(result, width=width)
         assert not log_commands(text)
         assert not re.search("[\0\x1b\u202e]", text)
+
+
+def test_the_comment_shows_the_graded_field_unless_it_is_absent(project, serve):
+    service = serve(lambda request: {"trace": "x" * 500} | answering()(request))
+    project.suite(service.url, rules=[NONE_BREAK])
+    project.cli("run", "--out", "main.json")
+    service.answer = lambda r: {"trace": "y" * 500} | ({"answer": 70} if r.json["n"] else {})
+    project.cli("run", "--baseline", "main.json", "--markdown", "comment.md")
+    assert "| `c7` | `correct` | `7` | `7` | `70` |" in project.read("comment.md")
+    assert re.search(r"`c0`.*xxx.*yyy", project.read("comment.md"))

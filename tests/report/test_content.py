@@ -89,7 +89,7 @@ def test_a_conversation_reads_as_turns_and_then_its_end_state():
     ]
 
 
-@pytest.mark.parametrize("wanted", [["b"], {"b": 2, "a": 0}])
+@pytest.mark.parametrize("wanted", [["b"], "b", '["b", "z"]', {"b": 2, "a": 0}])
 def test_passages_read_in_rank_order_with_the_relevant_ones_marked(wanted):
     settings = {"type": "retrieval", "field": "found.hits.*.id", "expected_field": "ids"}
     output = {"answer": "Yes", "found": {"hits": [{"id": "a"}, {"id": "b"}]}}
