@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q
 LOCK := uv pip compile --quiet --generate-hashes --universal --no-header --no-annotate \
-	--python-version 3.11 pyproject.toml
+	--python-version 3.11
 
 .PHONY: demo test lint test-slow test-browser test-container test-models audit bench schemas lock
 
@@ -28,7 +28,7 @@ test-browser: .venv/dev
 	$(PYTEST) -m browser
 
 test-container: .venv/dev
-	.ci/tools builder act actionlint
+	.ci/tools builder docker-registry act actionlint
 	PATH="$(CURDIR)/.cache/tools/bin:$$PATH" $(PYTEST) -m container
 
 test-models: .venv/dev
@@ -46,8 +46,10 @@ schemas: .venv/dev
 	$(BIN)/python -m tests.docs.schemas
 
 lock:
-	$(LOCK) --extra media --group build -o requirements/runtime.txt
-	$(LOCK) --all-extras --group build --group dev -o requirements/dev.txt
+	$(LOCK) pyproject.toml --extra media --group build -o requirements/runtime.txt
+	echo pyarrow | $(LOCK) - -o requirements/parquet.txt
+	echo uv | $(LOCK) - -o requirements/uv.txt
+	$(LOCK) pyproject.toml --all-extras --group build --group dev -o requirements/dev.txt
 
 .venv/runtime .venv/dev: .venv/%: requirements/%.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

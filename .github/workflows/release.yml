@@ -3,22 +3,22 @@ on:
   push:
     tags: ["v[0-9]+.[0-9]+.[0-9]+"]
 permissions: {}
+concurrency: release
 jobs:
-  image:
+  publish:
     runs-on: ubuntu-latest
     permissions:
-      contents: read
+      contents: write
       packages: write
     steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - name: Publish the image under the release's tag and its major version
+      # The job pushes the major tag, so it keeps its credentials.
+      - uses: actions/checkout@v5 # zizmor: ignore[artipacked]
+      - run: .ci/tools buildah qemu-user-static
+      - name: Publish the images, and move the major tag
         env:
           TOKEN: ${{ github.token }}
         run: |
-          image="ghcr.io/${GITHUB_REPOSITORY,,}"
-          docker build --tag "$image:$GITHUB_REF_NAME" --tag "$image:${GITHUB_REF_NAME%%.*}" .
-          docker run --rm --entrypoint oloproof "$image:$GITHUB_REF_NAME" --version
-          echo "$TOKEN" | docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin
-          docker push --all-tags "$image"
+          git config user.name "github-actions[bot]"
+          git config user.email "41898282+github-actions[bot]@users.noreply.github.com"
+          echo "$TOKEN" | buildah login --username "$GITHUB_ACTOR" --password-stdin ghcr.io
+          .ci/release "$GITHUB_REF_NAME" "ghcr.io/${GITHUB_REPOSITORY,,}"

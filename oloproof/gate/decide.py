@@ -34,7 +34,7 @@ class Gatekeeper:
     def __init__(
         self, run: Run, policy: Policy, baseline: Run | None, options: GateOptions
     ) -> None:
-        self.rules = [_as_applied(rule, run, options) for rule in policy.rules]
+        self.rules = [_as_applied(rule, run, baseline, options) for rule in policy.rules]
         self.measurer = Measurer(PairedRuns(run, baseline))
         self._against_best: dict[str, Measurer] = {}
 
@@ -67,11 +67,14 @@ class Gatekeeper:
         return None if rest.effect == "block" else replace(decision, effect="warn")
 
 
-def _as_applied(rule: Rule, run: Run, options: GateOptions) -> Rule:
+def _as_applied(rule: Rule, run: Run, baseline: Run | None, options: GateOptions) -> Rule:
     """Settle what a rule leaves open, and hold a repeated attempt to a stricter level."""
     inference = rule.inference
-    about = inference.about or ("these_cases" if rule.for_each and run.auto else "traffic")
-    inference = replace(inference, about=about)
+    repeated = run.replicates > 1 and baseline is not None and baseline.replicates > 1
+    listed = run.auto if rule.for_each else rule.kind == "no_regression" and repeated
+    inference = replace(
+        inference, about=inference.about or ("these_cases" if listed else "traffic")
+    )
     # A wider interval would only help a rule that passes when it is unsure.
     if options.attempt > 1 and not rule.passes_when_unsure:
         error = (1 - inference.confidence) / 2 ** min(options.attempt - 1, 20)
@@ -208,7 +211,7 @@ def _override(decision: Decision, gatekeeper: Gatekeeper, override: Override | N
 def _accept(decision: Decision, person: str) -> Decision:
     if decision.state != "MANUAL_REVIEW":
         return decision
-    return replace(decision, effect="allow", accepted_by=person)
+    return replace(decision, effect="warn" if decision.override else "allow", accepted_by=person)
 
 
 def _calls(run: Run) -> Calls:

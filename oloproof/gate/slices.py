@@ -8,7 +8,7 @@ from oloproof.gate.metrics import Measurer
 from oloproof.gate.moves import direction_of
 from oloproof.gate.rule_kinds import RULE_KINDS, compares
 from oloproof.gate.rules import UNSETTLED, decide_rule, effect_of, leans_to_fail, weigh_evidence
-from oloproof.model.policy import Policy, Rule
+from oloproof.model.policy import Policy, Rule, Scope
 from oloproof.model.result import Bounds, Decision, Measures
 from oloproof.model.run import Metric
 
@@ -19,7 +19,8 @@ _COLLAPSE, _SURE_COLLAPSE = 0.25, 0.1
 def decide_each_slice(rule: Rule, measurer: Measurer) -> Decision:
     """Decide a `for_each` rule. It blocks only when some slice is shown to fail."""
     # The whole suite shows whatever stops any slice from being decided, such as a lost baseline.
-    whole = decide_rule(replace(rule, for_each=None, block_on=("MANUAL_REVIEW",)), measurer)
+    lenient = replace(_on(None, rule, measurer), block_on=("MANUAL_REVIEW",))
+    whole = decide_rule(lenient, measurer)
     found = sorted(slice_decisions(rule, measurer), key=_how_well)
     failing = [d for d in found if d.state == "FAIL"]
     unsettled = [d for d in found if d.state == UNSETTLED]
@@ -33,12 +34,18 @@ def decide_each_slice(rule: Rule, measurer: Measurer) -> Decision:
 
     if failing and "FAIL" in rule.block_on:
         return outcome(replace(failing[0], reason="slice_fails"), failing)
+    # Some slice must fail if the whole does, even when each is too small to show it.
+    whole_fails = whole.state == "FAIL" and not RULE_KINDS[rule.kind].counts
+    if whole_fails and "FAIL" in rule.block_on:
+        return outcome(replace(whole, effect="block"), [])
     if lacking and not (whole.effect == "block" and whole.state == UNSETTLED):
         return outcome(replace(lacking[0], effect="block"), lacking)
     if whole.effect == "block" or whole.state == "MANUAL_REVIEW":
         return replace(whole, rule=rule)
     if failing:
         return outcome(replace(failing[0], reason="slice_fails"), failing)
+    if whole_fails:
+        return outcome(replace(whole, effect=effect_of(rule, "FAIL")), [])
     if whole.reason in ("evaluator_not_validated", "latency_not_comparable"):
         return replace(whole, rule=rule, effect=effect_of(rule, UNSETTLED))
     passed = replace(whole, state="PASS", reason="no_slice_fails", effect="allow", count=None)
@@ -46,17 +53,19 @@ def decide_each_slice(rule: Rule, measurer: Measurer) -> Decision:
 
 
 def slice_decisions(rule: Rule, measurer: Measurer) -> Iterator[Decision]:
-    """Weigh each slice at a share of the error, so that their number raises no false alarm."""
+    """Weigh the rule on each slice that has cases to decide it by."""
     assert rule.for_each
-    runs = measurer.runs
-    scopes = [(rule.for_each, value) for value in runs.slice_values(rule.for_each)]
-    error = (1 - rule.inference.confidence) / max(len(scopes), 1)
-    inference = replace(rule.inference, confidence=1 - error)
-    for scope in scopes:
-        cases = measurer.included(rule.metric, scope)
-        if (cases & runs.in_baseline if compares(rule) else cases).any():
-            on_slice = replace(rule, for_each=None, scope=scope, inference=inference)
-            yield weigh_evidence(on_slice, measurer)
+    for value in measurer.runs.slice_values(rule.for_each):
+        cases = measurer.included(rule.metric, (rule.for_each, value))
+        if (cases & measurer.runs.in_baseline if compares(rule) else cases).any():
+            yield weigh_evidence(_on((rule.for_each, value), rule, measurer), measurer)
+
+
+def _on(scope: Scope, rule: Rule, measurer: Measurer) -> Rule:
+    """Narrow a `for_each` rule to one slice, or to the whole, at its share of the error."""
+    tests = len(measurer.runs.slice_values(rule.for_each or "")) + 1
+    inference = replace(rule.inference, confidence=1 - (1 - rule.inference.confidence) / tests)
+    return replace(rule, for_each=None, scope=scope, inference=inference)
 
 
 def _hides_a_failure(decision: Decision) -> bool:

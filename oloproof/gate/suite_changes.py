@@ -176,7 +176,7 @@ def _rule_settings(rule: Rule, unrecorded_as: Rule) -> dict[str, Any]:
         "judge_bias": rule.judge_bias or unrecorded_as.judge_bias,
         "confidence_level": rule.inference.confidence,
         "difference_method": rule.inference.difference_method,
-        "about": rule.inference.about or ("unset" if rule.for_each else "traffic"),
+        "about": rule.inference.about or ("unset" if rule.may_be_about_these_cases else "traffic"),
     }
     return {key: value for key, value in settings.items() if key not in _NOT_COMPARED}
 

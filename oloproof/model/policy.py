@@ -66,6 +66,12 @@ class Rule(Record, frozen=True):
         return self.margin or self.relative_margin
 
     @property
+    def may_be_about_these_cases(self) -> bool:
+        """It says so, or is of a sort that the gate decides that way when cases have repeats."""
+        stated = self.inference.about == "these_cases"
+        return stated or bool(self.for_each) or self.kind == "no_regression"
+
+    @property
     def passes_when_unsure(self) -> bool:
         """Then a wider interval or a stricter validation only makes a block harder to reach."""
         return bool(self.for_each) or "INSUFFICIENT_EVIDENCE" not in self.block_on

@@ -127,9 +127,7 @@ class SuiteDefinition(Record, frozen=True):
     def stops_early(self) -> bool:
         """Whether a run may end before its last case. Some claims need every case."""
         rules = self.policy.rules
-        needs_all = self.auto or any(
-            r.for_each or r.inference.about == "these_cases" for r in rules
-        )
+        needs_all = self.auto or any(r.may_be_about_these_cases for r in rules)
         return self.policy.early_stopping and not needs_all
 
     @property

@@ -46,6 +46,11 @@ def test_for_each_allows_for_the_number_of_slices():
     assert result.decisions[0].unsettled_slices[0] == "class=0"
 
 
+def test_a_loss_in_every_slice_blocks_although_no_single_one_shows_it():
+    result = each([0, 1, 1, 1] * 50, size=4)
+    assert (result.exit_code, result.decisions[0].reason) == (1, "upper_bound_below_margin")
+
+
 @pytest.mark.parametrize(("errors", "code"), [(1, 0), (2, 3), (10, 3)])
 def test_a_slice_cannot_hide_in_errors(errors, code):
     assert each([None] * errors + [1] * (400 - errors), size=10).exit_code == code
@@ -166,11 +171,10 @@ def test_an_override_leaves_a_passing_rule_alone():
 
 
 def test_each_further_attempt_is_allowed_half_the_error():
-    # With no case changed, the bound is 1 - error^(1/n): 5 points takes 73 cases, then 86.
     def code(cases, attempt):
         return overridden([1] * cases, options=GateOptions(attempt=attempt)).exit_code
 
-    assert [code(73, 1), code(73, 2), code(90, 2), code(90, 3)] == [0, 3, 0, 3]
+    assert [code(73, 1), code(73, 2), code(95, 2), code(95, 3)] == [0, 3, 0, 3]
 
 
 def test_another_attempt_does_not_help_a_rule_that_passes_when_unsure():

@@ -56,7 +56,7 @@ class Image:
         if not STAND_IN_BASE.exists():
             STAND_IN_BASE.parent.mkdir(exist_ok=True)
             partial = STAND_IN_BASE.with_name("partial.tar")
-            packages = "--include=python3,python3-venv,ca-certificates"
+            packages = "--include=python3,python3-pip,python3-venv,ca-certificates"
             sources = Path("/etc/apt/sources.list.d").glob("debian.sources")
             run("mmdebstrap", "--variant=apt", packages, "bookworm", partial, *sources)
             partial.rename(STAND_IN_BASE)
