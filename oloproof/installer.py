@@ -6,6 +6,7 @@ standard library, because nothing else is installed yet.
 
 import ast
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -32,10 +33,10 @@ def install(python: Path, *wanted: str, home: Path = Path(sys.prefix)) -> None:
 
     Raises CalledProcessError, whose `stderr` says why it failed.
     """
-    uv = home / "uv/bin" / ("uv.exe" if sys.platform == "win32" else "uv")
+    uv = shutil.which("uv", path=os.pathsep.join([f"{home}/uv/bin", f"{home}/bin"])) or "uv"
     # With no cache nothing is left behind. The index strategy is the one that pip follows.
     options = ["--quiet", "--no-cache", "--no-config", "--index-strategy", "unsafe-best-match"]
-    _run(str(uv), "pip", "install", *options, "--python", str(python), *wanted, **_pip_settings())
+    _run(uv, "pip", "install", *options, "--python", str(python), *wanted, **_pip_settings())
 
 
 def install_locked(python: Path, name: str, home: Path = Path(sys.prefix)) -> None:
