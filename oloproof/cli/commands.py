@@ -376,7 +376,9 @@ def _show_history(history: History, run: Run) -> None:
 
     def row(point: Point) -> list[str]:
         notes = [f"best {mark.metric}" for mark in history.marks if mark.run_id == point.run_id]
-        notes += [f"{o.by} overrode {rule}: {o.reason}" for rule, o in point.overrides.items()]
+        for given in dict.fromkeys(point.overrides.values()):
+            rules = ", ".join(rule for rule, each in point.overrides.items() if each == given)
+            notes.append(f"{given.by} overrode {rules}: {given.reason}")
         levels = [column.get(point.run_id, "") for column in cells]
         version = point.commit[:7] or point.version
         return [point.created_at, version, *levels, "; ".join([*notes, *point.changes])]

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -13,6 +14,8 @@ from oloproof.model.history import MAX_POINTS
 from oloproof.model.policy import Override, Policy, Rule
 from oloproof.model.run import Metric
 from oloproof.run_file import encode_run
+from tests.audit.history import pushed
+from tests.support.noise import PROFILES, gated
 from tests.support.project import NO_FAILURES, answering
 from tests.support.runs import MEDIAN, RATE, SCORE, run_of
 
@@ -110,6 +113,15 @@ def test_the_mark_outlasts_errors_and_another_number_of_calls():
     erred = record([(None,)] * 50 + passing(0, calls=1)[50:], chain(90))
     assert mark_total(erred) == 90
     assert mark_total(record(passing(70, calls=5), erred)) == 90
+
+
+def test_a_mark_from_before_the_system_grew_noisy_still_lets_the_innocent_pass():
+    chance, steady = np.random.default_rng(0), np.repeat([1.0, 0.0], [76, 24])
+    noisy = PROFILES[2].rates(100)
+    baseline = pushed(chance, noisy, pushed(chance, steady, None))
+    assert baseline.history.marks[0].run_id != baseline.id
+    assert [gated(chance, noisy, baseline).exit_code for _ in range(3)] == [0, 0, 0]
+    assert gated(chance, noisy * (1 - 0.06 / 0.76), baseline).exit_code in (1, 3)
 
 
 @pytest.mark.parametrize("metric", [SCORE, Metric("m", "score", "output.cost", "v1", high=10)])
