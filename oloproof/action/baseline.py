@@ -58,11 +58,10 @@ def find_baseline(
     raises an error, so that it is never taken for "no baseline".
     """
     found = _Search(job, subject, history, sha, branch).find(wait)
-    config = job.inputs.config.resolve()
-    if found or job.inputs.name or not config.is_relative_to(job.rest.workflow.workspace.resolve()):
+    path = job.path_in_repository(job.inputs.config)
+    if found or job.inputs.name or path is None:
         return found
     # If the project has just been renamed, its baseline is filed under the old name.
-    path = config.relative_to(job.rest.workflow.workspace.resolve()).as_posix()
     for commit in list(history.line_from(sha))[:2]:
         former = project_named_in((file_at(job.rest, path, commit) or b"").decode(errors="replace"))
         if former and former != job.name:
@@ -185,12 +184,22 @@ class BaseSuite:
         if self.suite is None:
             return recorded if is_current else None
         outline = self.suite.outline
-        in_cases = any(change.subject == "case" for change in suite_changes(recorded, outline))
-        if in_cases and not self._edited_since(self._baseline.sha):
-            # No commit explains the difference. The dataset is generated or fetched, so the
-            # checkout holds the change's version of it, and only the baseline has the base's.
-            return structs.replace(outline, cases=self._recorded_cases(self._baseline))
+        if not suite_changes(recorded, outline):
+            return outline
+        # If a file is generated or fetched, the checkout holds the change's version of it, and
+        # only the baseline shows the base's.
+        cases = self._recorded_cases(self._baseline)
+        if not self._edited_since(self._baseline.sha):
+            return structs.replace(recorded, cases=cases, system_settings=outline.system_settings)
+        if not self._is_committed(self.suite.config.dataset.path):
+            return structs.replace(outline, cases=cases)
         return outline
+
+    def _is_committed(self, name: str) -> bool:
+        """Whether the base commit holds the file, or the first that the glob matches."""
+        path = [*self.files.matching(name), self.files.path(name)][0]
+        in_repository = self._job.path_in_repository(path)
+        return bool(in_repository and file_at(self._job.rest, in_repository, self._base))
 
     def _definition_of_results(self, run: Run) -> SuiteDefinition | None:
         """The base's policy, and the tests of its baseline. No file lists another tool's tests."""
@@ -310,14 +319,12 @@ class BaseSuite:
         return [path for path in found if self.files.exists(path)]
 
     def _open(self, path: Path) -> BinaryIO:
-        workspace = self._job.rest.workflow.workspace
-        if not path.resolve().is_relative_to(workspace.resolve()):
+        if (target := self._job.path_in_repository(path)) is None:
             return open_on_disk(path)
-        target = path.resolve().relative_to(workspace.resolve())
-        self._read.add(target.as_posix())
-        touched = self._touched()
+        self._read.add(target)
+        touched, workspace = self._touched(), self._job.rest.workflow.workspace
         # The change may touch the file, a link to it, or a submodule above it.
-        for name in (target, Path(os.path.relpath(path, workspace))):
+        for name in map(Path, (target, os.path.relpath(path, workspace))):
             if touched is None or touched & {part.as_posix() for part in (name, *name.parents)}:
                 content = file_at(self._job.rest, name.as_posix(), self._base)
                 if content is None:

@@ -117,6 +117,11 @@ class Job:
     def artifact(self, kind: str) -> str:
         return f"oloproof-{kind}-{file_name(self.name)}"
 
+    def path_in_repository(self, path: Path) -> str | None:
+        """The path of a file from the repository's root, or None if it lies outside."""
+        real, root = path.resolve(), self.rest.workflow.workspace.resolve()
+        return real.relative_to(root).as_posix() if real.is_relative_to(root) else None
+
     def egress(self, *suites: SuiteDefinition | None) -> frozenset[Egress]:
         """The content that every one of the suites allows to leave."""
         lists = [suite.egress for suite in suites if suite]
@@ -183,14 +188,24 @@ def install_requirements(lines: list[str], scratch: Path) -> None:
     venv.create(folder, symlinks=sys.platform != "win32")
     python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     wanted = [part for line in lines for part in (["-r", line] if Path(line).is_file() else [line])]
-    command = [sys.executable, "-I", "-m", "pip", "--python", str(python), "install", "--quiet"]
-    pip = subprocess.run([*command, *wanted], capture_output=True, timeout=_INSTALL_TIMEOUT_S)
-    if pip.returncode:
-        said = "\n".join(map(excerpt, pip.stderr.decode(errors="replace").splitlines()[-10:]))
-        raise ConfigError(
-            f"`requirements` could not be installed. Give one file or package a line.\n{said}"
-        )
+    _install(wanted, str(python), "`requirements`", "Give one file or package a line.")
     os.environ["OLOPROOF_PYTHON"] = str(python)
+
+
+def _install(arguments: list[str], python: str, what: str, remedy: str) -> None:
+    """Install with the uv that the image or the native action names, or else with pip."""
+    command = [sys.executable, "-I", "-m", "pip", "--python", python, "install"]
+    if uv := os.environ.get("OLOPROOF_UV"):
+        command = [uv, "pip", "install", "--no-config", "--python", python]
+        for option in ("index-url", "extra-index-url"):
+            for url in os.environ.get(f"PIP_{option.upper().replace('-', '_')}", "").split():
+                command += [f"--{option}", url]
+    done = subprocess.run(
+        [*command, "--quiet", *arguments], capture_output=True, timeout=_INSTALL_TIMEOUT_S
+    )
+    if done.returncode:
+        said = "\n".join(map(excerpt, done.stderr.decode(errors="replace").splitlines()[-10:]))
+        raise ConfigError(f"{what} could not be installed. {remedy}\n{said}")
 
 
 class JobLog(TerminalObserver):

@@ -183,14 +183,12 @@ def _reproduce(job: Job, result: Result, run_id: int) -> str:
     """The shell commands that reach the same decision from the artifact."""
     if not result.baseline and any(map(compares, result.run.policy.rules)):
         return ""
-    folder, workspace = f"oloproof-{run_id}", job.rest.workflow.workspace
+    folder = f"oloproof-{run_id}"
     command = ["oloproof", "gate", f"{folder}/{RUN_FILE}"]
     if result.baseline:
         command = ["oloproof", "compare", f"{folder}/{RUN_FILE}", f"{folder}/{BASELINE_FILE}"]
-    if (config := job.inputs.config).is_relative_to(workspace):
-        config = config.relative_to(workspace)
-    if config.as_posix() != "oloproof.yaml":
-        command += ["--config", config.as_posix()]
+    if (config := job.path_in_repository(job.inputs.config)) not in (None, "oloproof.yaml"):
+        command += ["--config", str(config)]
     download = ["gh", "run", "download", str(run_id), "-n", job.artifact("run"), "-D", folder]
     return f"{shlex.join(download)}\n{shlex.join(command)}"
 
