@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any, Literal
 from unicodedata import normalize
 
-from msgspec.structs import force_setattr
+from msgspec.structs import astuple, force_setattr
 
 from oloproof.model.values import ABSENT, Record, as_text, lookup
 
@@ -93,6 +93,9 @@ class Usage(Record, frozen=True):
     output_tokens: int = 0
     transcriber_tokens: int = 0
     embedding_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
     @property
     def tokens(self) -> int:

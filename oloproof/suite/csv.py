@@ -119,8 +119,9 @@ def sheet_lines(
         if sheet is not None and sheet not in book.sheet_names:
             remedy = suggest(sheet, book.sheet_names, "sheets")
             raise ConfigError(f"{name}: there is no sheet `{sheet}`. {remedy}")
+        can_merge = ".ods" not in name.lower()
         grids = {
-            title: book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+            title: _grid(book.get_sheet_by_name(title, load_merged_cells=can_merge))
             for title in (book.sheet_names if sheet is None else [sheet])
         }
     except (CalamineError, zipfile.BadZipFile) as error:
@@ -133,6 +134,15 @@ def sheet_lines(
         )
     grid = grids[tables[0]] if tables else next(filter(None, grids.values()), [])
     return [(number, [_cell_text(cell) for cell in row]) for number, row in enumerate(grid, 1)]
+
+
+def _grid(sheet: Any) -> list[list[Any]]:
+    """A sheet's values. A cell that is merged over several rows belongs to each of them."""
+    grid: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in grid[top + 1 : bottom + 1]:
+            row[left : left + 1] = grid[top][left : left + 1]
+    return grid
 
 
 def _holds_table(grid: list[list[Any]], is_key: IsKey | None) -> bool:

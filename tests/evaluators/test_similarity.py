@@ -1,10 +1,14 @@
 """`similarity`, against the definition of each measure."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.evaluators.grading import grade
+from tests.evaluators.grading import grade, grade_all
 from tests.fakes.providers import Compatible
 
 METHODS = ["fuzzy", "token_f1", "rouge_l", "chrf"]
@@ -78,3 +82,28 @@ def test_embeddings_are_compared_by_cosine_and_an_outage_is_missing(project, ser
     assert level(serve(provider).url, "one")["estimate"] == pytest.approx((1 + 0.5**0.5) / 4)
     assert set(provider.embedded) == {"aa", "ab", "ba", "zz"}
     assert level(closed_url, "another")["missing"] == 3
+
+
+@pytest.mark.models
+@pytest.mark.timeout(900)
+def test_a_real_model_finds_a_paraphrase_closer_than_shared_words(tmp_path):
+    python = tmp_path / "bin/python"
+    subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True)
+    packages = ["onnxruntime", "tokenizers", "huggingface_hub"]
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+    script = Path(__file__).with_name("embedding_server.py")
+    reference = "You get your money back within ten days."
+    answers = [reference, "Refunds take up to 10 days.", "You get your dog back into the garden."]
+    with subprocess.Popen([python, script], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
+            embedder = {"model": "all-MiniLM-L6-v2", "base_url": url}
+            settings = {"type": "similarity", "method": "embedding", "embedder": embedder}
+            verdicts = grade_all(settings, [(answer, reference) for answer in answers])
+        finally:
+            server.kill()
+    same, paraphrase, unrelated = (verdict.score for verdict in verdicts)
+    print(same, paraphrase, unrelated)
+    assert same == pytest.approx(1)
+    assert paraphrase > unrelated + 0.2
+    assert score("token_f1", answers[1], reference) < score("token_f1", answers[2], reference)
