@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import comparison, environments, everyday
+from tests.bench import comparison, environments, everyday, features, set_up
 from tests.bench.timing import echo_service
 
 SECTIONS = {
@@ -14,13 +14,14 @@ SECTIONS = {
     "commands": everyday.commands,
     "intervals": everyday.intervals,
     "workbench": everyday.workbench,
-    "image": everyday.image,
+    "features": features.features,
+    "set-up": set_up.set_up_and_gate,
 }
 
 
 def main(chosen):
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-    if "peers" in chosen:
+    if {"peers", "set-up"} & set(chosen):
         print(environments.install(), flush=True)
     misses = []
     with tempfile.TemporaryDirectory() as folder, echo_service() as service:

@@ -14,16 +14,22 @@ from tests.bench.timing import OURS, from_empty_caches, medians
 
 SCRIPTS = Path(__file__).with_name("peers")
 PUBLISHED = "published oloproof"
+PEER_FOLDERS = {
+    PUBLISHED: "oloproof",
+    "pydantic-evals": "pydantic-evals",
+    "promptfoo": "promptfoo",
+    "Inspect": "inspect",
+}
 PUBLISHED_EGRESS = [
     *("raw_inputs", "raw_outputs", "judge_rationales", "artifacts", "error_detail"),
     *("system_config", "label_notes", "span_names"),
 ]
 # Cases, calls in flight, milliseconds a call, and how many times faster we must be.
 WORKLOADS = [
-    (20, 8, 0, {PUBLISHED: 3, "peers": 2}),
+    (20, 8, 0, {PUBLISHED: 4, "peers": 2}),
     (1000, 8, 0, {PUBLISHED: 2, "peers": 2}),
-    (10_000, 32, 0, {PUBLISHED: 10, "peers": 5}),
-    (2000, 64, 100, {"floor": 1 / 1.25}),
+    (10_000, 32, 0, {PUBLISHED: 15, "peers": 10}),
+    (2000, 64, 100, {"floor": 1 / 1.1}),
 ]
 
 
@@ -36,10 +42,10 @@ def against_peers(folder, service):
         title = f"{count:,} cases{f' of {delay} ms' * bool(delay)}, {in_flight} in flight"
         timers = {
             tool: partial(_calling_every_case, service, count, *how)
-            for tool, how in _contestants(here, url, count, in_flight).items()
+            for tool, how in contestants(here, url, count, in_flight).items()
         }
         _add(table, title, medians(timers), targets)
-    _add(table, "200 JPEGs of 3 megapixels", medians(_media_timers(folder)), {PUBLISHED: 3})
+    _add(table, "200 JPEGs of 3 megapixels", medians(_media_timers(folder)), {PUBLISHED: 3.5})
     return table
 
 
@@ -54,12 +60,12 @@ def _media_timers(folder):
     ours, theirs = (suites.media_suite(folder / name) for name in ("media", "their-media"))
     ours.config(**suites.MEDIA_KEYS)
     theirs.config(**suites.MEDIA_KEYS, egress=PUBLISHED_EGRESS)
-    contestants = {
+    commands = {
         "Oloproof": ([OURS, "run"], ours.root),
         "floor": ([sys.executable, SCRIPTS / "hashing_floor.py"], ours.root),
         PUBLISHED: ([PEERS / "oloproof/bin/oloproof", "run"], theirs.root),
     }
-    return {tool: partial(from_empty_caches, *how) for tool, how in contestants.items()}
+    return {tool: partial(from_empty_caches, *how) for tool, how in commands.items()}
 
 
 def _add(table, title, timings, targets):
@@ -76,7 +82,7 @@ def _add(table, title, timings, targets):
         )
 
 
-def _contestants(folder, url, count, in_flight):
+def contestants(folder, url, count, in_flight):
     ours = suites.http_suite(folder / "ours", url, count, in_flight)
     theirs = suites.http_suite(folder / "theirs", url, count, in_flight, egress=PUBLISHED_EGRESS)
     theirs.write("schema.json", json.dumps(suites.SCHEMA))

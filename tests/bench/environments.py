@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 from tests.support.processes import ROOT
 
@@ -21,9 +22,10 @@ def install():
     for name, packages in PYTHON_PEERS.items():
         pip = PEERS / name / "bin/pip"
         if not (PEERS / name / "ready").exists():
+            started = time.perf_counter()
             subprocess.run([sys.executable, "-m", "venv", PEERS / name], check=True)
-            subprocess.run([pip, "install", "--quiet", *packages], check=True)
-            (PEERS / name / "ready").touch()
+            subprocess.run([pip, "install", "--quiet", "--no-cache-dir", *packages], check=True)
+            (PEERS / name / "ready").write_text(str(time.perf_counter() - started))
         about = subprocess.check_output([pip, "show", packages[0].partition("[")[0]], text=True)
         versions[name] = about.split("Version: ")[1].split()[0]
     if not promptfoo().exists():
@@ -34,6 +36,11 @@ def install():
     return versions | {"promptfoo": said.strip()}
 
 
+def install_seconds(name):
+    """How long the peer took to install. Delete its folder to time it again."""
+    return float((PEERS / name / "ready").read_text())
+
+
 def promptfoo():
     return PEERS / "promptfoo/node_modules/.bin/promptfoo"
 
@@ -41,6 +48,9 @@ def promptfoo():
 def promptfoo_environment():
     quiet = ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")
     return {f"PROMPTFOO_DISABLE_{name}": "1" for name in quiet} | {
+        # It posts a beacon even with telemetry off, so send that nowhere.
+        "HTTPS_PROXY": "http://127.0.0.1:9",
+        "NO_PROXY": "127.0.0.1",
         "PATH": f"{PEERS / 'node/bin'}{os.pathsep}{os.environ['PATH']}",
         "PROMPTFOO_CONFIG_DIR": str(PEERS / "promptfoo/state"),
     }
@@ -51,6 +61,8 @@ def _install_promptfoo():
     if shutil.which("micromamba") and not (PEERS / "node").exists():
         create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
         subprocess.run([*create, "--prefix", PEERS / "node", "nodejs>=22"], check=True)
-    env = os.environ | promptfoo_environment()
+    env = os.environ | {"PATH": promptfoo_environment()["PATH"]}
     command = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", PEERS / "promptfoo"]
+    started = time.perf_counter()
     subprocess.run([*command, "promptfoo"], env=env, check=True)
+    (PEERS / "promptfoo/ready").write_text(str(time.perf_counter() - started))

@@ -5,11 +5,12 @@ import sys
 import time
 from types import SimpleNamespace
 
+import numpy as np
+
 from oloproof import stats
 from tests.audit.table import Table
 from tests.bench import pages, suites
 from tests.bench.timing import OURS, median, once
-from tests.packaging.image import Image
 from tests.support.action import Repository
 from tests.support.processes import ROOT, Finished
 
@@ -46,7 +47,8 @@ def commands(folder, service):
 
 def _time_commands(folder, service, count, padding):
     url = f"{service}/ask/0/{padding}"
-    project = suites.http_suite(folder, url, count, 32)
+    failing = 0.2 if count > 20 else 0
+    project = suites.http_suite(folder, url, count, 32, failing)
     repeats = 3 if count < 100_000 and not padding else 1
 
     def cli(*arguments, fresh=False):
@@ -63,7 +65,9 @@ def _time_commands(folder, service, count, padding):
     for shard in (1, 2):
         once([OURS, "run", "--reuse", "--shard", f"{shard}/2", "--out", f"{shard}.json"], folder)
     times["merge"] = cli("merge", "1.json", "2.json", "--out", "merged.json")
-    times |= _time_action(suites.http_suite(folder / "action/project", url, count, 32))
+    repository = suites.http_suite(folder / "action/project", url, count, 32, failing)
+    repository.policy(NO_WORSE, name="compare.yaml")
+    times |= time_action(repository)
 
     project.write("app.py", APP.replace("PADDING", str(padding)))
     project.write("sdk.py", SDK)
@@ -71,20 +75,19 @@ def _time_commands(folder, service, count, padding):
     times["SDK, a function"] = median(
         [sys.executable, "sdk.py"], folder, fresh=True, repeats=repeats
     )
-    suites.http_suite(folder, url, count, 32, system={"callable": "app:ask"})
+    suites.http_suite(folder, url, count, 32, failing, system={"callable": "app:ask"})
     times["run, a callable"] = cli("run", fresh=True)
     judge = {"type": "rubric_judge", "criterion": "polite", "provider": "openai_compatible"}
     judge |= {"base_url": f"{service}/v1", "model": "echo", "rubric_text": "Pass if polite."}
     limits = {"system": 32, "judge": 32}
     suites.http_suite(
-        folder, url, count, 32, evaluators=[*suites.EVALUATORS, judge], concurrency=limits
+        folder, url, count, 32, failing, evaluators=[*suites.EVALUATORS, judge], concurrency=limits
     )
     times["run, with a judge"] = cli("run", fresh=True)
     return times
 
 
-def _time_action(project):
-    project.policy(NO_WORSE, name="compare.yaml")
+def time_action(project):
     repo, timings = Repository(project), []
 
     def launch(workspace, env):
@@ -100,16 +103,25 @@ def _time_action(project):
 
 def intervals(folder, service):
     table = Table(
-        "One paired interval, the slowest of a grid of outcomes", ("Cases", "Time", "Target")
+        "One interval. For a change, the slowest of a grid of outcomes", ("Of", "Time", "Target")
     )
     stats.paired_rate_interval(1, 1, 10)
+    started = time.perf_counter()
+    stats.mean_interval(np.random.default_rng(0).beta(8, 2, 100_000), 0, 1)
+    seconds = time.perf_counter() - started
+    table.add("A mean of 100,000 scores", f"{seconds:.3f} s", "0.2 s", met=seconds <= 0.2)
     for count, target in ((1000, 0.1), (100_000, 1)):
         shares, slowest = (0, 0.001, 0.01, 0.1, 0.3, 0.5), 0
         for gained, lost in ((round(g * count), round(x * count)) for g in shares for x in shares):
             started = time.perf_counter()
             stats.paired_rate_interval(gained, lost, count)
             slowest = max(slowest, time.perf_counter() - started)
-        table.add(f"{count:,}", f"{slowest:.3f} s", f"{target} s", met=slowest <= target)
+        table.add(
+            f"A change in a rate, {count:,} cases",
+            f"{slowest:.3f} s",
+            f"{target} s",
+            met=slowest <= target,
+        )
     return table
 
 
@@ -121,15 +133,4 @@ def workbench(folder, service):
     (folder / "pages").mkdir()
     for page, seconds in pages.measure(folder / "pages").items():
         table.add(page, f"{seconds * 1000:.0f} ms", met=seconds < 0.2 or page.startswith("once:"))
-    return table
-
-
-def image(folder, service):
-    table = Table("The image, with no layer cached", ("Build", "Size", "Of it, Python packages"))
-    started = time.perf_counter()
-    built, project = Image(folder), suites.http_suite(folder / "image", service, 1, 1)
-    seconds = time.perf_counter() - started
-    size = built.run(project.root, {}, ["du"], ["-smc", "/opt", "/usr", "/var", "/etc"]).out
-    packages, *_, total = (line.split()[0] for line in size.splitlines())
-    table.add(f"{seconds:.0f} s", f"{total} MB", f"{packages} MB")
     return table

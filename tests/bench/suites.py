@@ -24,17 +24,19 @@ EVALUATORS = [
 FLOOR = {"id": "floor", "metric": "intent_correct", "min": 0.7}
 
 
-def cases(count):
+def cases(count, failing=0):
+    """The service echoes each input, so the `failing` share of cases expect another intent."""
     chance = random.Random(count)
     for number in range(count):
         fields = {"intent": chance.choice(INTENTS), "order_id": str(1000 + number)}
         message = f"This is about order {fields['order_id']}, which I placed last week."
-        yield {"id": f"c{number}", "input": {"message": message, **fields}, "expected": fields}
+        expected = fields | {"intent": "none"} if number % 100 < failing * 100 else fields
+        yield {"id": f"c{number}", "input": {"message": message, **fields}, "expected": expected}
 
 
-def http_suite(folder, url, count, in_flight, **keys):
+def http_suite(folder, url, count, in_flight, failing=0, **keys):
     project = Project(folder)
-    project.cases(cases(count))
+    project.cases(cases(count, failing))
     system = {"name": "echo", "http": {"url": url, "version": "v1", "output_path": "result"}}
     project.config(
         **{"system": system, "evaluators": EVALUATORS, "concurrency": {"system": in_flight}} | keys

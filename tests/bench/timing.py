@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tests.support.processes import clean_environment
 
 OURS = Path(sys.executable).with_name("oloproof")
-_LONG_S = 60
+_LONG_S = 30
 
 
 class Timing(NamedTuple):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 from tests.support.processes import ROOT, Finished
@@ -19,39 +20,29 @@ def run(*command, **options):
 
 
 class Image:
-    def __init__(self, folder):
+    """`build_seconds` is the time of the build itself, with the base at hand and nothing cached."""
+
+    def __init__(self, folder, variant="lean"):
         has_docker = shutil.which("docker") is not None
         self._docker = (
             has_docker and not subprocess.run(["docker", "info"], capture_output=True).returncode
         )
-        if self._docker:
-            run("docker", "build", "--tag", TAG, ROOT)
-            return
-        storage = (
-            "--root",
-            folder / "storage",
-            "--runroot",
-            folder / "run",
-            "--storage-driver",
-            "vfs",
-        )
-        self._buildah = ["buildah", *storage]
-        self._mounts = []
-        if authority := os.environ.get("PIP_CERT"):
-            settings = folder / "pip.conf"
-            settings.write_text("[global]\ncert = /run/ca.crt\n")
-            self._mounts = [
-                "-v",
-                f"{authority}:/run/ca.crt:ro",
-                "-v",
-                f"{settings}:/etc/pip.conf:ro",
-            ]
-        self._build_on_stand_in()
-        self._container = run(*self._buildah, "from", "--pull-never", TAG)
-        about = json.loads(run(*self._buildah, "inspect", "--type", "image", TAG))
-        self._entrypoint = about["OCIv1"]["config"]["Entrypoint"]
+        command = ["docker", "build", "--no-cache"]
+        if not self._docker:
+            self._buildah = ["buildah", "--root", folder / "storage", "--runroot", folder / "run"]
+            self._buildah += ["--storage-driver", os.environ.get("STORAGE_DRIVER", "vfs")]
+            self._options = ["--isolation", "chroot", *_certificate_mounts(folder)]
+            command = [*self._buildah, "build", *self._options, "--pull-never"]
+            command += ["--build-arg", f"BASE_IMAGE={self._stand_in_base()}"]
+        started = time.perf_counter()
+        run(*command, "--build-arg", f"VARIANT={variant}", "--tag", TAG, ROOT)
+        self.build_seconds = time.perf_counter() - started
+        if not self._docker:
+            self._container = run(*self._buildah, "from", "--pull-never", TAG)
+            about = json.loads(run(*self._buildah, "inspect", "--type", "image", TAG))
+            self._entrypoint = about["OCIv1"]["config"]["Entrypoint"]
 
-    def _build_on_stand_in(self):
+    def _stand_in_base(self):
         """Debian with its own Python stands in for the official base, which needs a registry."""
         if not STAND_IN_BASE.exists():
             STAND_IN_BASE.parent.mkdir(exist_ok=True)
@@ -64,17 +55,15 @@ class Image:
         run(*self._buildah, "add", base, STAND_IN_BASE, "/")
         run(*self._buildah, "config", "--env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", base)
         run(*self._buildah, "commit", "--rm", base, "localhost/stand-in")
-        options = [
-            "--isolation",
-            "chroot",
-            "--pull-never",
-            "--build-arg",
-            "BASE_IMAGE=localhost/stand-in",
-        ]
-        run(*self._buildah, "build", *options, *self._mounts, "--tag", TAG, ROOT)
+        return "localhost/stand-in"
+
+    def megabytes_added(self, workspace):
+        """What the image holds beyond its base. It writes to no other folders."""
+        total = self.run(workspace, {}, ["du"], ["-sbc", "/opt", "/root", "/tmp"]).out
+        return int(total.split()[-2]) / 1e6
 
     def run(self, workspace, env, entrypoint=(), arguments=()):
-        """Mounts the workspace's parent where a runner would, and rewrites paths as it does."""
+        """Mount the workspace's parent where a runner would, and rewrite paths as it does."""
         runner = str(workspace.parent)
         options = ["--volume", f"{runner}:/github"]
         for name, value in env.items():
@@ -83,26 +72,18 @@ class Image:
         folder = f"/github/{workspace.name}"
         if self._docker:
             options += ["--entrypoint", *entrypoint] if entrypoint else []
-            command = [
-                "docker",
-                "run",
-                "--rm",
-                "--network",
-                "host",
-                "--workdir",
-                folder,
-                *options,
-                TAG,
-            ]
+            command = ["docker", "run", "--rm", "--network", "host", "--workdir", folder]
+            command += [*options, TAG]
         else:
-            options += [*self._mounts, "--isolation", "chroot", "--workingdir", folder]
-            command = [
-                *self._buildah,
-                "run",
-                *options,
-                self._container,
-                "--",
-                *(entrypoint or self._entrypoint),
-            ]
+            command = [*self._buildah, "run", *options, *self._options, "--workingdir", folder]
+            command += [self._container, "--", *(entrypoint or self._entrypoint)]
         done = subprocess.run([*command, *arguments], capture_output=True, text=True)
         return Finished(done.returncode, done.stdout, done.stderr)
+
+
+def _certificate_mounts(folder):
+    """Give the container this machine's certificate authority for pip, if it has its own."""
+    if not (authority := os.environ.get("PIP_CERT")):
+        return []
+    (folder / "pip.conf").write_text("[global]\ncert = /run/ca.crt\n")
+    return ["-v", f"{authority}:/run/ca.crt:ro", "-v", f"{folder}/pip.conf:/etc/pip.conf:ro"]
