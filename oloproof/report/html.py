@@ -19,6 +19,7 @@ from oloproof.model.run import Egress, Metric, Run
 from oloproof.model.values import ABSENT, as_json, as_text, lookup, parse_json, texts_in
 from oloproof.report.escape import common_length, unquote
 from oloproof.report.figures import counted
+from oloproof.report.plot import confusion_tables, history_charts, history_of
 from oloproof.report.view import movement, summarise, telling_attempt, unlisted_failures
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -159,7 +160,16 @@ def report_html(result: Result) -> str:
         if moves:
             groups.append((found, len(moves), [listed(move) for move in moves[:MAX_LISTED]]))
     page = environment().get_template("report.html")
-    return page.render(run=run, baseline=baseline, summary=summary, groups=groups)
+    history = history_of(run, baseline)
+    return page.render(
+        run=run,
+        baseline=baseline,
+        summary=summary,
+        groups=groups,
+        points=history.points,
+        charts=history_charts(history, run),
+        confusions=confusion_tables(result),
+    )
 
 
 def _code(text: str) -> str:

@@ -1,13 +1,14 @@
-"""Place intervals on an axis, alone or along the history, for a page or a comment to draw."""
+"""What a page or a comment draws: intervals on an axis, the history, and confusions."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import astuple
 
 from oloproof.model.history import History, Level, Point
 from oloproof.model.policy import Rule
-from oloproof.model.result import Bounds
+from oloproof.model.result import Bounds, Result
 from oloproof.model.run import Metric, Run
 from oloproof.model.values import Record
 from oloproof.report.figures import Figures, is_relative, is_share
@@ -184,3 +185,36 @@ def _bounds(level: Level) -> Bounds:
     lower = -math.inf if level.lower is None else level.lower
     upper = math.inf if level.upper is None else level.upper
     return Bounds(level.estimate, lower, upper, 0, 0, "", 0)
+
+
+_MOST_CLASSES = 200
+_MOST_ANSWERS = 12
+
+
+class Confusions(Record, frozen=True):
+    """What a classifier answered for each true label. The worst labels come first."""
+
+    criterion: str
+    cases: dict[str, dict[str, list[int]]]
+    """The positions of the cases, by true label and then by answer."""
+    totals: dict[str, int]
+    before: dict[tuple[str, str], tuple[int, int]]
+    """For a confusion that grew, its count in the baseline and in this run, on the paired cases."""
+
+
+def confusion_tables(result: Result) -> Iterator[Confusions]:
+    """A table for each criterion that a class metric reads, of its worst labels."""
+    from oloproof.gate.classes import confusions, predictions
+
+    for criterion, grown in confusions(result.run, result.baseline).items():
+        cases: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for position, true, predicted in predictions(result.run, criterion):
+            cases[true][predicted].append(position)
+        totals = {true: sum(map(len, row.values())) for true, row in cases.items()}
+        recall = {true: len(row.get(true, ())) / totals[true] for true, row in cases.items()}
+        shown = {}
+        for true in sorted(sorted(cases), key=recall.__getitem__)[:_MOST_CLASSES]:
+            answers = sorted(cases[true].items(), key=lambda x: (x[0] != true, -len(x[1])))
+            shown[true] = dict(answers[:_MOST_ANSWERS])
+        before = {(c.true, c.predicted): (c.before, c.after) for c in grown if c.before is not None}
+        yield Confusions(criterion, shown, totals, before)

@@ -22,7 +22,7 @@ from oloproof.model.validation import Draw, Label, ValidationReport
 from oloproof.report.html import TEMPLATES
 from oloproof.secrets import describe_error, excerpt
 from oloproof.suite.suite import load_suite
-from oloproof.workbench import labelling, media, pages
+from oloproof.workbench import labelling, pages
 from oloproof.workbench.library import Library, NotFoundError, NotReadyError, project_library
 from oloproof.workbench.site import Listener, Site, Visit, templates
 
@@ -49,6 +49,7 @@ _HEADERS = {
 
 def application(site: Site, own_routes: Sequence[Route]) -> Starlette:
     """The pages that every site has, after `own_routes`. Templates are compiled up front."""
+    templates.globals["references"] = pages.references
     for name in templates.list_templates(["html"]):
         templates.get_template(name)
     return Starlette(
@@ -176,7 +177,7 @@ class Workbench(Site):
         return self._by
 
     def why_hidden(self, item: MediaItem) -> str:
-        return "" if item.size > _CHECKED_WITH_PAGE else media.why_gone(item, self._config)
+        return "" if item.size > _CHECKED_WITH_PAGE else pages.why_gone(item, self._config)
 
     def labels(self, run: Run, criterion: str) -> list[Label]:
         return labels.read_history(self._root, criterion)
@@ -186,7 +187,7 @@ class Workbench(Site):
 
     def file(self, visit: Visit) -> Response:
         record = self.library.case(visit.run.id, visit.request.path_params["position"])
-        return media.file_response(visit.request, record, visit.run, self._config)
+        return pages.file_response(visit.request, record, visit.run, self._config)
 
     def validate(self, visit: Visit) -> Response:
         """Validate the judge, and go on to a page that the browser can come back to."""
@@ -212,7 +213,7 @@ def serve_workbench(config: Path, run_files: Sequence[Path], port: int, by: str 
         for newest in library.run_ids()[:1]:
             library.prepare(newest)
         own_routes = [
-            *(route(site, f"GET {path}", site.file) for path in media.FILE_PATHS),
+            *(route(site, f"GET {path}", site.file) for path in pages.FILE_PATHS),
             route(site, "POST /runs/{run}/validation", site.validate),
             route(site, "GET /runs/{run}/validation", site.validation),
         ]

@@ -26,7 +26,7 @@ from oloproof.model.values import ABSENT, as_json, as_text, parse_json
 from oloproof.report.escape import plain
 from oloproof.workbench.client import Collector, Part, Trust, WorkspaceClient, document, origin
 from oloproof.workbench.library import Library, NotFoundError, project_library
-from oloproof.workbench.media import FILE_PATHS, file_response
+from oloproof.workbench.pages import FILE_PATHS, file_response
 from oloproof.workbench.site import Listener
 
 LIFETIME_S = 120

@@ -1,7 +1,10 @@
 """The review queue, which shares a sample among people, and the validation page."""
 
 import shlex
+import sqlite3
+import time
 from collections import defaultdict
+from contextlib import closing
 from functools import cached_property
 
 from starlette.responses import RedirectResponse, Response
@@ -18,12 +21,19 @@ from oloproof.report.figures import Figures
 from oloproof.report.html import MAX_TEXT, CaseView
 from oloproof.report.plot import Scale
 from oloproof.report.view import Figure, Row
+from oloproof.store import connect
 from oloproof.workbench.library import MAX_SAMPLE, NotFoundError
 from oloproof.workbench.site import Visit
 
 DEFAULT_SAMPLE = 40
 FURTHER = 20
 SECOND_OPINION_EVERY = 10
+_CLAIM_S = 300
+_CLAIMS = """
+PRAGMA synchronous = OFF;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS claims (queue, person, key, ends, PRIMARY KEY (queue, person));
+"""
 _RATE = Metric("agreement", "rate", source="", version="")
 
 
@@ -76,8 +86,24 @@ class Review:
         return found
 
     def claim(self, keys: list[str]) -> str | None:
-        visit = self._visit
-        return visit.site.library.claim(f"{visit.run.project}/{self.metric.id}", visit.person, keys)
+        """Choose which of `keys` to show to this person, and keep it from others for a while.
+
+        A person keeps the one that they have. Otherwise they get the first that nobody else has,
+        or failing that the first. Claims are in a file, which all of a project's servers share.
+        """
+        person, folder = self._visit.person, self._visit.site.library.folders[0]
+        name = f"{self._visit.run.project}/{self.metric.id}"
+        connect(folder).close()
+        with closing(sqlite3.connect(folder / "claims.db", timeout=60)) as database, database:
+            database.executescript(_CLAIMS)
+            query = "SELECT person, key FROM claims WHERE queue = ? AND ends > ?"
+            held = dict(database.execute(query, (name, time.time())).fetchall())
+            own = [key for key in keys if key == held.get(person)]
+            free = [key for key in keys if key not in held.values()]
+            chosen = next(iter(own or free or keys), None)
+            row = name, person, chosen, time.time() + _CLAIM_S
+            database.execute("REPLACE INTO claims VALUES (?, ?, ?, ?)", row)
+        return chosen
 
     def views(self, draw: Draw, blind: bool) -> list[CaseView]:
         """The output or, for a pairwise judge, the outputs A and B."""

@@ -1,51 +1,151 @@
 """The runs that a site shows, and what it has worked out about each."""
 
-import sqlite3
 import tempfile
 import threading
-import time
+from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from unicodedata import normalize
 
 import msgspec
+from msgspec import Raw, msgpack
 from msgspec.structs import replace
 
 from oloproof.engine import comparison
 from oloproof.gate.rule_kinds import check_rules
 from oloproof.judges.files import with_validations
 from oloproof.judges.labels import draw_sample
-from oloproof.model.case import CaseRecord
+from oloproof.model.case import CaseRecord, Verdict
 from oloproof.model.errors import ConfigError
 from oloproof.model.policy import Policy
+from oloproof.model.result import Result
 from oloproof.model.run import Run, RunStatus, SystemInfo
 from oloproof.model.validation import Draw
-from oloproof.model.values import Record, as_json, digest
+from oloproof.model.values import ABSENT, Record, as_json, digest, texts_in
 from oloproof.report.escape import quote
+from oloproof.report.plot import Confusions, confusion_tables
+from oloproof.report.view import MAX_ROWS, Summary, movement, summarise
 from oloproof.run_file import decode_case, read_run
-from oloproof.store import RUN_NUMBER, Store, connect, store_folder
+from oloproof.store import RUN_NUMBER, Store, store_folder
 from oloproof.suite.policy import project_files
 from oloproof.suite.suite import load_suite
-from oloproof.workbench.overview import Overview, build_overview, search_texts
 
 T = TypeVar("T")
 
 MAX_SAMPLE = 1000
 _QUICKLY_READ = 5000
 """A page waits for a run of up to this many cases. For a larger one it asks for patience."""
-_CLAIM_S = 300
-_CLAIMS = """
-PRAGMA synchronous = OFF;
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS claims (queue, person, key, ends, PRIMARY KEY (queue, person));
-"""
 _CASES_OF_RUN = f"FROM cases WHERE run = {RUN_NUMBER}"
 # The times of the source files stand for a version, since two commits can share a version number.
 _CODE_VERSION = digest(
     sorted(p.stat().st_mtime_ns for p in Path(__file__).parents[1].rglob("*.py"))
 )
+
+
+_STATES = ("passed", "failed", "missing")
+
+Moves = dict[int, tuple[tuple[str, ...], str]]
+"""By position, the criteria on which a case moved, and how it did."""
+
+
+class Overview(Record, frozen=True):
+    """Its large parts are decoded only when a page asks for them."""
+
+    summary: Summary
+    lists: dict[tuple[str, str], memoryview]
+    """Packed positions, by a list's name and a criterion, or by a filter's name and its value."""
+    moves: dict[str, Raw]
+    regraded: Raw
+    confusions: Raw
+
+    def positions(self, name: str, value: str = "") -> Sequence[int]:
+        return self.lists.get((name, value), memoryview(b"")).cast("I")
+
+    def choices(self, name: str) -> list[str]:
+        """The values that a filter such as `slice` can take."""
+        return [value for known, value in self.lists if known == name]
+
+    def moves_in(self, name: str) -> Moves:
+        return msgpack.decode(self.moves[name], type=Moves) if name in self.moves else {}
+
+    def confusion_tables(self) -> list[Confusions]:
+        return msgpack.decode(self.confusions, type=list[Confusions])
+
+    def regraded_verdicts(self, case_id: str) -> dict[str, tuple[Verdict, ...]]:
+        """By criterion, the verdicts on the baseline's outputs under the run's grading."""
+        found = msgpack.decode(self.regraded, type=dict[str, Raw]).get(case_id)
+        return msgpack.decode(found, type=dict[str, tuple[Verdict, ...]]) if found else {}
+
+
+def _build_overview(result: Result, notes: list[str]) -> Overview:
+    run, summary = result.run, summarise(result, limit=None)
+    positions = {record.id: position for position, record in enumerate(run.cases)}
+    lists = _case_lists(result, summary, positions)
+    moves = {
+        name: {positions[move.after.id]: (move.criteria, movement(move)) for move in found.cases}
+        for name, found in summary.lists.items()
+        if name not in _STATES
+    }
+    return Overview(
+        summary=replace(
+            summary.without_cases(),
+            notes=[*summary.notes, *notes],
+            changes=summary.changes[:MAX_ROWS],
+        ),
+        lists={key: memoryview(array("I", found).tobytes()) for key, found in lists.items()},
+        moves={name: Raw(msgpack.encode(found)) for name, found in moves.items()},
+        regraded=Raw(msgpack.encode(run.alignment.regraded if run.alignment else {})),
+        confusions=Raw(msgpack.encode(list(confusion_tables(result)))),
+    )
+
+
+def _case_lists(
+    result: Result, summary: Summary, positions: dict[str, int]
+) -> dict[tuple[str, str], list[int]]:
+    lists: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for name, found in summary.lists.items():
+        for move in found.cases:
+            for criterion in ("",) if name in _STATES else ("", *move.criteria):
+                lists[name, criterion].append(positions[move.after.id])
+    for cause, records in result.missing_causes.items():
+        lists["cause", cause] = [positions[record.id] for record in records]
+    for name in result.slices:
+        lists["slice", name] = []
+    criteria = [metric.id for metric in result.run.metrics if metric.id == metric.source]
+    keys = {name.partition("=")[0] for name in result.slices}
+    for position in sorted(position for state in _STATES for position in lists[state, ""]):
+        record = result.run.cases[position]
+        for key in keys:
+            if (name := f"{key}={record.slice_value(key)}") in result.slices:
+                lists["slice", name].append(position)
+        for criterion in criteria:
+            if criterion not in record.excluded:
+                lists["", criterion].append(position)
+                lists[record.state_on(criterion), criterion].append(position)
+    return lists
+
+
+def _search_texts(run: Run) -> list[str]:
+    return [folded("\0".join(texts_in(_searched(record)))) for record in run.cases]
+
+
+def folded(text: str) -> str:
+    """The form in which texts are compared: no letter case, and one way to write each accent."""
+    return normalize("NFKC", text).casefold()
+
+
+def _searched(record: CaseRecord) -> list[object]:
+    values: list[object] = [record.id]
+    if record.case:
+        values += [record.case.input, record.case.expected]
+    for attempt in (*record.attempts, *record.confirmations):
+        failures = [attempt.execution.failure, *(v.failure for v in attempt.verdicts.values())]
+        values += [attempt.execution.output, *(str(failure) for failure in failures if failure)]
+    return [value for value in values if value is not ABSENT]
 
 
 class NotFoundError(ConfigError):
@@ -77,7 +177,7 @@ class Library:
 
     def __init__(self, folders: Sequence[Path], config: Path | None = None) -> None:
         """With a `config`, runs are decided by the policy and the validations beside it."""
-        self._folders, self._config = folders, config
+        self.folders, self._config = folders, config
         # Background work has its own thread, so that it never delays a page that is being opened.
         self._foreground, self._background = ThreadPoolExecutor(3), ThreadPoolExecutor(1)
         self._building: dict[str, Future[bytes]] = {}
@@ -167,26 +267,7 @@ class Library:
 
     def texts(self, run: Run) -> list[str]:
         """For each case, the text that a search reads."""
-        return self._kept(run, "search", (), list[str], lambda: search_texts(self.load(run.id)))
-
-    def claim(self, queue: str, person: str, keys: Sequence[str]) -> str | None:
-        """Choose which of `keys` to show to `person`, and keep it from others for a while.
-
-        A person keeps the one that they have. Otherwise they get the first that nobody else has,
-        or failing that the first. Claims are in a file, which all of a project's servers share.
-        """
-        connect(self._folders[0]).close()
-        database = sqlite3.connect(self._folders[0] / "claims.db", timeout=60)
-        with closing(database), database:
-            database.executescript(_CLAIMS)
-            query = "SELECT person, key FROM claims WHERE queue = ? AND ends > ?"
-            held = dict(database.execute(query, (queue, time.time())).fetchall())
-            own = [key for key in keys if key == held.get(person)]
-            free = [key for key in keys if key not in held.values()]
-            chosen = next(iter(own or free or keys), None)
-            row = queue, person, chosen, time.time() + _CLAIM_S
-            database.execute("REPLACE INTO claims VALUES (?, ?, ?, ?)", row)
-        return chosen
+        return self._kept(run, "search", (), list[str], lambda: _search_texts(self.load(run.id)))
 
     def prepare(self, run_id: str) -> None:
         """Decide a run before anyone opens it. An error is left for its page to show."""
@@ -211,7 +292,7 @@ class Library:
                 "The baseline was graded differently, so some cases may not be compared. "
                 f"{quote('oloproof compare')} grades it again; a page never calls a model."
             )
-        return build_overview(result, notes)
+        return _build_overview(result, notes)
 
     def _kept(
         self,
@@ -231,10 +312,10 @@ class Library:
         key = digest(_CODE_VERSION, run, name, inputs)
         query = "SELECT overview FROM overviews WHERE (run, baseline, fingerprint) = (?, ?, ?)"
         if rows := self._rows(run.id, query, name, key):
-            return msgspec.msgpack.decode(rows[0][0], type=kind)
+            return msgpack.decode(rows[0][0], type=kind)
 
         def build_and_keep() -> bytes:
-            data = msgspec.msgpack.encode(build())
+            data = msgpack.encode(build())
             self._rows(run.id, "REPLACE INTO overviews VALUES (?, ?, ?, ?)", name, key, data)
             with self._lock:
                 del self._building[key]
@@ -250,7 +331,7 @@ class Library:
             raise NotReadyError(f"Reading {size:,} cases. This is done once.")
         if work.exception():
             self._building.pop(key, None)
-        return msgspec.msgpack.decode(work.result(), type=kind)
+        return msgpack.decode(work.result(), type=kind)
 
     def _rows(self, run_id: str, query: str, *values: object) -> list[Any]:
         """Run a query, whose first value is `run_id`, in the store that holds that run."""
@@ -266,7 +347,7 @@ class Library:
         raise NotFoundError(f"There is no run `{run_id[:80]}` here.")
 
     def _stores(self) -> Iterator[BrowsableStore]:
-        for folder in self._folders:
+        for folder in self.folders:
             if (folder / "store.db").exists():
                 with BrowsableStore(folder) as store:
                     yield store

@@ -23,11 +23,9 @@ from oloproof.model.case import CaseRecord, MediaItem
 from oloproof.model.errors import ConfigError
 from oloproof.model.run import Run
 from oloproof.model.validation import Draw, Label
-from oloproof.report.charts import history_of
 from oloproof.report.html import MAX_REPORTED_TEXT, CaseView, case_view, environment
-from oloproof.workbench.library import Library, NotFoundError
-from oloproof.workbench.media import references
-from oloproof.workbench.overview import Overview
+from oloproof.report.plot import history_of
+from oloproof.workbench.library import Library, NotFoundError, Overview
 
 
 class Site(ABC):
@@ -84,7 +82,7 @@ def run_path(run_id: str) -> str:
     return f"/runs/{quote(run_id, safe='')}"
 
 
-templates.globals |= {"run_path": run_path, "references": references, "history_of": history_of}
+templates.globals |= {"run_path": run_path, "history_of": history_of}
 
 
 class Page(NamedTuple):

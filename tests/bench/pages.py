@@ -1,4 +1,4 @@
-"""How long the workbench's pages take to open on a large run."""
+"""How long the workbench's pages take to open on a large run, among many runs with a full history."""
 
 import random
 import statistics
@@ -8,14 +8,16 @@ from pathlib import Path
 import httpx
 
 from oloproof.model.case import PASSED, Attempt, Case, CaseRecord, Execution, failed
+from oloproof.model.history import MAX_POINTS, History, Level, Point
 from oloproof.model.policy import Policy, Rule
-from oloproof.model.run import Metric, Run, SystemInfo, new_run_id
+from oloproof.model.run import Alignment, Metric, Run, SystemInfo, new_run_id
 from oloproof.model.values import digest
 from oloproof.store import Store
 from tests.support.browser import serving
 from tests.support.project import Project
 
 CASES = 100_000
+RUNS = 500
 _REPEATS = 5
 _METRICS = (
     Metric("correct", "rate", "correct", "1"),
@@ -25,9 +27,13 @@ _RULES = (
     Rule("floor", "correct", min=0.9),
     Rule("no-worse", "correct", "non_inferiority", margin=0.01),
 )
+_LEVELS = {metric.id: Level(0.95, 0.94, 0.96) for metric in _METRICS}
+_HISTORY = History(
+    tuple(Point(new_run_id(), "2026-01-01", digest(n), "v", _LEVELS) for n in range(MAX_POINTS))
+)
 
 
-def measure(folder: Path, cases: int = CASES) -> dict[str, float]:
+def measure(folder: Path, cases: int = CASES, runs: int = RUNS) -> dict[str, float]:
     """Seconds, over HTTP, with the workbench as a process of its own.
 
     A page's figure is the slower of its first open and the median of the next five. The keys
@@ -35,18 +41,22 @@ def measure(folder: Path, cases: int = CASES) -> dict[str, float]:
     """
     project = Project(folder)
     with Store(folder / ".oloproof") as store:
-        oldest, old, new = (_stored_run(store, seed, cases) for seed in range(3))
-    run, compared, middle = f"/runs/{new}", f"baseline={old}", cases // 2
+        for seed in range(runs - 3):
+            _stored_run(store, seed, 100)
+        oldest, old = (_stored_run(store, seed, cases) for seed in range(2))
+        new = _stored_run(store, 2, cases, Alignment(old))
+    run, middle = f"/runs/{new}", cases // 2
     pages = {
-        "run": run,
-        "comparison": f"{run}?{compared}",
+        "comparison": run,
+        "history": f"{run}/history",
+        "slices": f"{run}/slices",
         "case list": f"{run}/cases",
         "case list, last page": f"{run}/cases?page={max(1, cases // 50)}",
         "case list, filtered": f"{run}/cases?show=failed&criterion=correct&slice=region%3Dr1",
-        "broken cases": f"{run}/cases?show=broke&{compared}",
+        "broken cases": f"{run}/cases?show=broke",
+        "case, before and after": f"{run}/cases/{middle}",
         "search, one match": f"{run}/cases?q=case-{cases - 1}",
-        "case": f"{run}/cases/{middle}",
-        "case, before and after": f"{run}/cases/{middle}?{compared}",
+        "search, all match": f"{run}/cases?q=order&show=passed",
         "review queue": f"{run}/review?criterion=helpful",
         "case list of a run not yet read": f"/runs/{oldest}/cases",
         "runs": "/",
@@ -57,28 +67,27 @@ def measure(folder: Path, cases: int = CASES) -> dict[str, float]:
         httpx.Client(base_url=url, trust_env=False, timeout=120) as web,
     ):
         seconds = {"once: start, and read the newest run": time.perf_counter() - started}
+        waits = []
         for name, path in pages.items():
-            first, *later = (_open(web, path) for _ in range(1 + _REPEATS))
-            seconds[name] = max(first, statistics.median(later))
-        while "Refresh" in web.get("/").headers:
-            time.sleep(0.2)
-        started, unread = time.perf_counter(), f"{run}?baseline={oldest}"
-        status = web.get(unread).status_code
-        seconds["waiting page of a comparison not yet read"] = time.perf_counter() - started
-        while status == 202:
-            status = web.get(unread).status_code
-        seconds["once: read another comparison"] = time.perf_counter() - started
+            started = time.perf_counter()
+            while (first := _open(web, path))[0] == 202:
+                waits.append(first[1])
+                seconds[f"once: prepare {name}"] = time.perf_counter() - started
+                time.sleep(0.2)
+            assert first[0] == 200, (path, first[0])
+            later = [_open(web, path)[1] for _ in range(_REPEATS)]
+            seconds[name] = max(first[1], statistics.median(later))
+        seconds["waiting page"] = statistics.median(waits or [0])
     return seconds
 
 
 def _open(web, path):
     started = time.perf_counter()
     reply = web.get(path)
-    assert reply.status_code == 200, (path, reply.status_code)
-    return time.perf_counter() - started
+    return reply.status_code, time.perf_counter() - started
 
 
-def _stored_run(store, seed, cases):
+def _stored_run(store, seed, cases, alignment=None):
     draws = random.Random(seed)
 
     def record(n):
@@ -105,6 +114,8 @@ def _stored_run(store, seed, cases):
         created_at="2026-01-01T00:00:00+00:00",
         status="complete",
         system=SystemInfo("intake", f"v{seed}"),
+        alignment=alignment,
+        history=_HISTORY,
     )
     store.add_run(run)
     return run.id

@@ -129,7 +129,14 @@ def test_the_largest_falls_in_a_score_come_first(project, serve, workbench):
     """
     project.write("scorer.py", scorer)
     rule = {"id": "no-worse", "metric": "quality", "kind": "non_inferiority", "margin": 0.1}
-    evaluators = [{"type": "python", "criterion": "quality", "callable": "scorer:grade"}]
+    evaluators = [
+        {
+            "type": "python",
+            "criterion": "quality",
+            "callable": "scorer:grade",
+            "score_range": [0, 10],
+        }
+    ]
     project.suite(serve(lambda _: {"answer": 9}).url, 4, [rule], evaluators=evaluators)
     old = run_id(project, "--out", "base.json")
     worse = serve(lambda request: {"answer": [8, 2, 9, 5][request.json["n"]]}).url

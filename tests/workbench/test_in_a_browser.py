@@ -1,15 +1,25 @@
 """What people do, in headless Chromium and Firefox."""
 
 import base64
+import json
+import re
 import socket
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import serving
+from tests.fakes.providers import Compatible, Said
+from tests.support.browser import new_page, serving
 from tests.support.media import image_bytes, transcoded, video_bytes, wav_bytes
 from tests.support.project import Project
-from tests.workbench.studio import MARKUP, PRIVATE, build_studio, labels_in, run_id
+from tests.workbench.studio import (
+    MARKUP,
+    PRIVATE,
+    build_studio,
+    labels_by_person,
+    labels_in,
+    run_id,
+)
 
 pytestmark = pytest.mark.browser
 
@@ -38,6 +48,21 @@ def press(page, key):
         page.keyboard.press(key)
 
 
+def choose(page, key):
+    """Press an answer's key, once the page has shown everything."""
+    expect(page.locator("#answers :enabled").first).to_be_visible()
+    press(page, key)
+
+
+def tab_to(page, text):
+    """Move the focus to a link or a button by the keyboard alone, and follow it."""
+    for _ in range(80):
+        page.keyboard.press("Tab")
+        if text in page.evaluate("document.activeElement.closest('a, button')?.innerText ?? ''"):
+            return press(page, "Enter")
+    raise AssertionError(f"Tab never reaches {text!r}")
+
+
 def label_truthfully(page, count):
     for _ in range(count):
         expect(page.get_by_role("button", name="Pass")).to_be_enabled()
@@ -46,9 +71,9 @@ def label_truthfully(page, count):
         press(page, "f" if "blurred" in shown else "p")
 
 
-def sign_in(page, team, path):
+def sign_in(page, team, path, token=None):
     page.goto(team.url + path)
-    page.get_by_role("textbox").fill(team.token)
+    page.get_by_role("textbox").fill(token or team.token)
     press(page, "Enter")
 
 
@@ -73,7 +98,7 @@ def test_from_a_run_to_a_failed_case_its_media_twenty_labels_and_a_validated_jud
     page.get_by_role("link", name="Review faithful").click()
     page.goto(page.url + "&sample=20")
     first = page.locator("#case").inner_text()
-    press(page, "p")
+    choose(page, "p")
     assert labels_in(project) == {first: (True, "ada")}
     press(page, "u")
     assert labels_in(project) == {}
@@ -90,6 +115,82 @@ def test_from_a_run_to_a_failed_case_its_media_twenty_labels_and_a_validated_jud
     page.get_by_role("link", name="Overview").click()
     expect(page.locator("h1")).to_contain_text("Allowed")
     assert page.logged == []
+
+
+def test_two_browsers_labelling_at_once_lose_nothing(project, serve, team, page, browser):
+    queue = f"/runs/{build_studio(project, serve)}/review?criterion=faithful"
+    team.cli("push", "latest")
+    team.collect()
+    with new_page(browser) as other:
+        sign_in(page, team, queue)
+        sign_in(other, team, queue, team.add("bo"))
+        made, pages = {}, {("ada", "p", True): page, ("bo", "f", False): other}
+        for count in range(1, 7):
+            for (person, _, value), own in pages.items():
+                expect(own.get_by_role("button", name="Pass")).to_be_enabled()
+                made[own.locator("#case").inner_text(), person] = value
+            for (_, key, _), own in pages.items():
+                own.keyboard.press(key)
+            for own in pages.values():
+                expect(own.locator(".progress .own")).to_have_count(count)
+        assert len({case for case, _ in made}) >= 11
+        team.cli("pull")
+        assert labels_by_person(project) == made
+        press(other, "u")
+        del made[other.locator("#case").inner_text(), "bo"]
+    team.cli("pull")
+    assert labels_by_person(project) == made
+
+
+def test_scores_and_preferences_are_given_and_corrected_by_keyboard(
+    project, serve, workbench, page
+):
+    def judge(seen):
+        return Said(json.dumps({"rationale": "because", "score": 1, "winner": "A"}))
+
+    model = {"provider": "openai_compatible", "model": "m", "rubric_text": "Be clear."}
+    model["base_url"] = serve(Compatible(judge)).url + "/v1"
+    evaluators = [
+        {"type": "rubric_judge", "criterion": "clear", "scale": [1, 5], **model},
+        {"type": "rubric_judge", "criterion": "deep", "scale": [0, 100], **model},
+        {"type": "pairwise_judge", "criterion": "better", **model},
+    ]
+    rule = {"id": "no-worse", "metric": "clear", "kind": "non_inferiority", "margin": 1}
+    project.suite(serve(lambda _: {"answer": "earlier"}).url, 8, [rule], evaluators=evaluators)
+    old = run_id(project, "--out", "base.json")
+    run = run_id(project, "--url", serve(lambda _: {"answer": "later"}).url, "--baseline", old)
+    page.goto(f"{workbench('--by', 'ada').base_url}/runs/{run}")
+
+    tab_to(page, "Review better")
+    sides = set()
+    for _ in range(8):
+        shown = page.locator(".panels").inner_text()
+        assert not re.search("(?i)before|after|baseline|because", shown)
+        sides.add(side := "a" if shown.index("later") < shown.index("earlier") else "b")
+        choose(page, side)
+    assert sides == {"a", "b"}
+    assert list(labels_by_person(project, "better").values()) == [1] * 8
+
+    tab_to(page, "Review deep")
+    expect(page.get_by_label("Score")).to_be_focused()
+    page.keyboard.type("73")
+    press(page, "Enter")
+    assert list(labels_by_person(project, "deep").values()) == [73]
+
+    tab_to(page, "Review clear")
+    wrong = page.locator("#case").inner_text()
+    for key in "51111111":
+        choose(page, key)
+    press(page, "v")
+    tab_to(page, wrong)
+    expect(page.locator("#labels")).to_have_text("ada: 5 the judge: 1")
+    page.go_back()
+    expect(page.get_by_role("heading", name="Disagreed")).to_be_visible()
+    tab_to(page, wrong)
+    choose(page, "2")
+    expect(page.locator("h1")).to_contain_text("the judge of clear")
+    expect(page.get_by_role("heading", name="Disagreed")).to_have_count(0)
+    assert labels_by_person(project, "clear")[wrong, "ada"] == 2
 
 
 def test_a_workspace_shows_media_and_content_that_it_never_received(project, serve, team, page):
@@ -128,9 +229,9 @@ def test_the_browser_shows_nothing_whose_sha256_is_not_the_pushed_one(project, s
     team.cli("push", "latest")
     collector = team.collect()
     allowed = {"Access-Control-Allow-Origin": team.url}
-    for path, body in [("content*", '{"input":[["","swapped"]]}'), ("media/0/0", image_bytes(9))]:
+    for path, body in [("content", '{"input":[["","swapped"]]}'), ("media/0/0", image_bytes(9))]:
         page.route(
-            f"{collector}/**/{path}",
+            re.compile(f"{collector}/.*/{path}"),
             lambda route, _, body=body: route.fulfill(body=body, headers=allowed),
         )
     project.write("private-voice.wav", b"altered")
@@ -238,6 +339,28 @@ def test_with_its_collector_stopped_a_page_says_so_and_takes_no_label(
     sign_in(page, team, f"/runs/{run}/review?criterion=faithful")
     expect(page.locator("#collector")).to_contain_text(f"{closed_url} did not answer")
     expect(page.get_by_role("button", name="Pass")).to_be_disabled()
+    expect(page.locator("#unseen")).to_be_visible()
+
+
+def test_a_collector_that_lacks_the_content_or_a_file_allows_no_label(project, serve, team, page):
+    build_studio(project, serve, egress=[])
+    run = run_id(project, "--out", "thinned.json")
+    queue = f"/runs/{run}/review?criterion=faithful"
+    elsewhere = Project(project.root.parent / "elsewhere")
+    team.cli("push", "thinned.json")
+    with serving(elsewhere, "collect", project.root / "thinned.json", env=team.env):
+        sign_in(page, team, queue)
+        expect(page.locator("#collector")).to_contain_text("from the collector's copy too")
+        expect(page.locator('[data-slot="output/0"]')).to_have_text("Withheld by egress")
+        expect(page.get_by_role("button", name="Pass")).to_be_disabled()
+    team.cli("push", run)
+    team.collect()
+    (project.root / "private-clip.webm").unlink()
+    page.reload()
+    expect(page.locator("#unseen")).to_be_visible()
+    expect(page.locator("main")).to_contain_text("private-caption")
+    expect(page.locator("main")).to_contain_text("has vanished")
+    expect(page.get_by_role("button", name="Pass")).to_be_disabled()
 
 
 def test_a_large_file_that_changed_is_explained_too(project, serve, workbench, page):
@@ -284,4 +407,4 @@ def test_no_page_is_wider_than_a_phone(project, serve, workbench, page):
     paths = ["", f"?baseline={old}", "/cases", "/cases/0", "/cases/1", "/review?criterion=faithful"]
     for url in [site, *(f"{site}/runs/{run}{path}" for path in paths)]:
         page.goto(url)
-        assert page.evaluate("document.documentElement.scrollWidth") == 360, url
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, url

@@ -65,16 +65,17 @@ def test_two_people_share_the_sample_and_see_where_they_disagree(project, serve,
     assert "People with each other 0 of 1 0%" in words(end)
     assert "ada with the judge 6 of 6 100% bo with the judge 0 of 6 0%" in words(end)
     assert f"open {shared} " in words(end)
-    answer(bo, end, "undo")
-    assert len(labels_by_person(project)) == 11
-    assert {k: v for k, v in labels.items() if "ada" in k}.items() <= labels_by_person(
-        project
-    ).items()
 
     dispute = ada.get(link_to(shared, end))
     assert re.search(r"ada: (pass|fail) bo: (pass|fail) the judge: \1", words(dispute))
     answer(ada, dispute, truth(dispute))
     assert f"settled {shared} " in words(ada.get(queue + "&at=25"))
+
+    answer(bo, end, "undo")
+    assert len(labels_by_person(project)) == 11
+    assert {k: v for k, v in labels.items() if "ada" in k}.items() <= labels_by_person(
+        project
+    ).items()
 
 
 def test_what_cannot_be_shown_cannot_be_labelled(project, serve, workbench, tmp_path):

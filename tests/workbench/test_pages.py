@@ -198,5 +198,46 @@ def test_without_the_extra_servers_say_how_to_install_it_and_the_report_works(pr
 
 @pytest.mark.slow
 def test_the_benchmark_opens_every_page_of_a_run_too_large_to_read_at_once(tmp_path):
-    seconds = measure(tmp_path, cases=20_000)
-    assert seconds["run"] < seconds["once: read another comparison"]
+    seconds = measure(tmp_path, cases=20_000, runs=30)
+    assert seconds["comparison"] < seconds["once: start, and read the newest run"]
+
+
+def test_the_history_shows_each_baseline_and_a_point_opens_its_run(project, serve, workbench):
+    rule = {"id": "holds", "metric": "correct", "kind": "non_inferiority", "margin": 0.1}
+    rule |= {"against": "best", "overridable": True}
+    project.suite(serve(answering()).url, count=100, rules=[rule])
+    first = run_id(project, "--out", "main.json")
+    project.cases(numbered_cases(103))
+    second = run_id(project, "--baseline", first, "--out", "second.json")
+    worse = serve(answering(wrong=range(40))).url
+    chained = "--baseline", second, "--out", "third.json"
+    third = run_id(project, *chained, "--url", worse, "--override", "<b>cheaper</b>")
+    web = workbench()
+    assert f'href="/runs/{third}/history"' in web.get("/").text
+    page = web.get(f"/runs/{third}/history")
+    assert re.findall(r'href="/runs/(\w+)" tabindex', page.text) == [first, second, third]
+    project.cli("report", third, "--out", "report.html")
+    for shown in (words(page), words(project.read("report.html"))):
+        assert "correct 61.2% [" in shown
+        assert re.search(r"override holds by \S+: <b>cheaper</b>", shown)
+        assert "3 cases added" in shown
+    assert 'class="best"' in page.text.partition("legend")[0]
+
+
+def test_a_classifier_has_its_confusions_and_each_opens_its_cases(project, serve, workbench):
+    truths = ["fraud"] * 4 + ["card"] * 6
+    f1 = {"id": "f1", "type": "f1", "source": "correct", "average": "macro"}
+    project.suite(serve(lambda request: {"answer": truths[request.json["n"]]}).url, metrics=[f1])
+    project.cases(
+        [case | {"expected": {"answer": truths[n]}} for n, case in enumerate(numbered_cases(10))]
+    )
+    old = run_id(project)
+    worse = serve(lambda request: {"answer": "card" if request.json["n"] else "fraud"}).url
+    new = run_id(project, "--url", worse, "--baseline", old)
+    web = workbench()
+    page = web.get(f"/runs/{new}")
+    project.cli("report", new, "--out", "report.html")
+    for shown in (words(page), words(project.read("report.html"))):
+        assert "fraud card right fraud 1 3 +3 25% of 4 card 6 100% of 6" in shown
+    cell = re.search(r'href="([^"]+true=fraud&amp;answer=card)"', page.text)[1]
+    assert listed(web.get(cell.replace("&amp;", "&"))) == ["c1", "c2", "c3"]

@@ -1,7 +1,9 @@
 """The workspace, `push`, `pull` and the collector, each a process of its own."""
 
 import base64
+import json
 import re
+import shutil
 import sqlite3
 import ssl
 import time
@@ -14,10 +16,23 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from oloproof.model.case import Attempt, Case, CaseRecord, Execution, failed
+from oloproof.model.policy import Policy
+from oloproof.model.run import Run
+from oloproof.workbench.client import document
 from tests.support.browser import serving
 from tests.support.media import image_bytes
+from tests.support.processes import ROOT
 from tests.support.project import Project, answering
-from tests.workbench.studio import answer, build_studio, label_next, labels_in, run_id, words
+from tests.workbench.studio import (
+    answer,
+    build_studio,
+    label_next,
+    labels_by_person,
+    labels_in,
+    run_id,
+    words,
+)
 from tests.workbench.team import attribute, ticket_in
 
 
@@ -224,3 +239,70 @@ def test_a_workspace_serves_https_itself(project, serve):
         ) as web:
             reply = web.post(f"{url}/sign-in", data={"token": token}, headers={"Origin": url})
     assert {"HttpOnly", "Secure", "SameSite=lax"} <= set(reply.headers["set-cookie"].split("; "))
+
+
+def test_a_released_workspace_keeps_its_people_labels_collector_and_content(project, cleanup):
+    """The sample has a run and a person. The rows added here are as that release wrote them."""
+    sample, folder = ROOT / "tests/fixtures/v1", project.root / "oloproof-workspace"
+    shutil.copytree(sample / "project", project.root, dirs_exist_ok=True)
+    shutil.copytree(sample / "workspace", folder)
+    shutil.copytree(sample / "store", project.root / ".oloproof")
+    rows = [json.loads(line) for line in project.read("judges/good/labels.jsonl").splitlines()[1:5]]
+    shutil.rmtree(project.root / "judges")
+    run = json.loads(project.read("run.json"))["run"]["id"]
+    with closing(sqlite3.connect(folder / "workspace.db")) as released, released:
+        for row, passed in zip(rows, (True, False, None, True), strict=True):
+            label = "demo", run, "good", row["key"], passed, "tester", row["at"]
+            released.execute("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?)", label)
+        released.execute("INSERT INTO collectors VALUES ('demo', 'https://old.test', 'tester')")
+
+    token = project.cli("workspace", "add", "newcomer").out.strip()
+    assert project.cli("workspace", "people").out == "newcomer\ntester\n"
+    url = cleanup.enter_context(serving(project, "workspace", "serve"))
+    env = {"OLOPROOF_TOKEN": token, "OLOPROOF_WORKSPACE": url}
+    assert "4 labels changed" in project.cli("pull", env=env).out
+    standing = {(rows[n]["case"], "tester"): n != 1 for n in (0, 1, 3)}
+    assert labels_by_person(project, "good") == standing
+    assert len(project.read("judges/good/labels.jsonl").splitlines()) == 1 + len(rows)
+
+    cleanup.enter_context(serving(project, "collect", env=env))
+    web = cleanup.enter_context(httpx.Client(trust_env=False, headers={"Origin": url}))
+    web.post(f"{url}/sign-in", data={"token": token})
+    assert "3 of 23 labelled" in web.get(f"{url}/runs/{run}/review?criterion=good").text
+    for position in range(24):
+        page = web.get(f"{url}/runs/{run}/cases/{position}")
+        (address, ticket), (old, _) = json.loads(attribute(page, "collectors"))
+        assert old.startswith("https://old.test/")
+        for part in ("content", "notes"):
+            sealed, signed = attribute(page, part), {"Authorization": f"Bearer {ticket}"}
+            reply = web.get(f"{address}/{part}?sha256={sealed}", headers=signed)
+            assert sha256(reply.content).hexdigest() == sealed
+
+
+def test_what_a_push_seals_keeps_its_form():
+    """A workspace holds the sha256 of these bytes. If they change, keep serving the old form."""
+    calls = [{"name": "look_up", "arguments": {"id": 7}}]
+    asked = {"messages": [{"role": "user", "content": "Where is it?"}]}
+    attempt = Attempt(Execution({"calls": calls, "count": "1"}), {"right": failed("too few")})
+    record = CaseRecord("c", "", "", case=Case("c", asked, "here"), attempts=(attempt,))
+    run = Run((), (), Policy(), id="", project="", created_at="", status="complete", system=None)
+    assert document("content", record, run) == (
+        b'{"expected":[["","here",""]],"input":[["user","Where is it?","turn"]],'
+        b'"output/0":[["look_up","{\\"id\\": 7}","call"],["count","\\"1\\"",""]]}'
+    )
+    assert document("notes", record, run) == b'{"verdict/0/right":[["","too few",""]]}'
+
+
+def test_a_token_for_another_folder_and_another_name_for_the_host_are_explained(project, team):
+    stray = project.cli("workspace", "add", "bo")
+    assert f"a new workspace in {project.root / 'oloproof-workspace'}" in stray.err
+    assert team.server.cli("workspace", "add", "bo").err == ""
+    form, own = {"token": stray.out.strip()}, {"Origin": team.url}
+    assert "the same --data" in words(team.client().post("/sign-in", data=form, headers=own))
+    project.config("http://127.0.0.1:1")
+    assert (
+        "the same --data"
+        in project.cli("pull", env=team.env | {"OLOPROOF_TOKEN": form["token"]}).err
+    )
+    alias = team.url.replace("http://127.0.0.1", "localhost")
+    assert f"Its address is {team.url}." in team.direct.get("/", headers={"Host": alias}).text
