@@ -40,6 +40,7 @@ COMMAND_LINE = Remedies()
 
 
 def next_steps(result: Result, remedies: Remedies) -> list[str]:
+    """A step for each rule that blocks, or else for each that warns or is unsettled."""
     decisions = concerns(result)
     if not result.exit_code:
         decisions += [d for d in result.decisions if d.outlook and d.state == _UNSETTLED]
@@ -52,6 +53,8 @@ def next_steps(result: Result, remedies: Remedies) -> list[str]:
             steps += _ways_to_settle(decision, result, remedies)
         else:
             steps.append(_step(decision, result, remedies))
+    if result.exit_code == 3 and not decisions:
+        steps.append(_get_evidence(result))
     if any(decision.overridable for decision in decisions):
         steps.append(remedies.override)
     return list(dict.fromkeys(steps))
@@ -61,14 +64,9 @@ def _step(decision: Decision, result: Result, remedies: Remedies) -> str:
     rule, bounds, reason = decision.rule, decision.bounds, decision.reason
     if decision.state == "MANUAL_REVIEW":
         return remedies.accept
-    if decision.state == "FAIL":
+    if decision.state == "FAIL" or reason.startswith("interval_overlaps"):
         return _fix(decision, result)
-    if reason == "no_baseline" and absent_baseline(result):
-        return (
-            f"Name that baseline's file in {quote('oloproof compare RUN BASELINE')}, "
-            "or for a workspace push it too."
-        )
-    if reason in ("no_baseline", "baseline_outdated"):
+    if reason in ("no_baseline", "baseline_outdated") and not absent_baseline(result):
         return remedies.get_baseline
     if reason == "break_not_confirmed":
         return f"The baseline needs {quote('replicates: auto')} too. {remedies.get_baseline}"
@@ -82,10 +80,17 @@ def _step(decision: Decision, result: Result, remedies: Remedies) -> str:
         return _FIXED_STEPS[reason]
     if isinstance(bounds, Difference) and bounds.baseline_missing > bounds.missing:
         return f"The baseline is missing too many cases. {remedies.get_baseline}"
+    return _get_evidence(result)
+
+
+def _get_evidence(result: Result) -> str:
     if result.run.outage:
         return (
             "Check that the system is running at that address and takes the request, and run again."
         )
+    if absent_baseline(result):
+        command = quote("oloproof compare RUN BASELINE")
+        return f"Name that baseline's file in {command}, or for a workspace push it too."
     return "Fix what made the cases go missing, and run again."
 
 

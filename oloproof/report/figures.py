@@ -98,7 +98,7 @@ def counted(count: int, noun: str) -> str:
 def listing(items: Sequence[str], limit: int = 10, total: int | None = None) -> str:
     """The first few items, and how many of the `total` are left out."""
     rest = (len(items) if total is None else total) - len(items[:limit])
-    return ", ".join(items[:limit]) + (f" and {rest:,} more" if rest else "")
+    return " and ".join(filter(None, [", ".join(items[:limit]), f"{rest:,} more" if rest else ""]))
 
 
 _COLOURS = {"PASS": 32, "FAIL": 31, "INSUFFICIENT_EVIDENCE": 33, "MANUAL_REVIEW": 35}

@@ -206,7 +206,8 @@ def _lines(path: str, value: Any, rankings: Rankings) -> Iterator[Line]:
     if isinstance(value, list) and value and len(rankings.get(path, ())) == len(value):
         for rank, (passage, relevant) in enumerate(zip(value, rankings[path], strict=True), 1):
             label, style = f"{path} {rank}".strip(), "passage relevant" if relevant else "passage"
-            yield Line(f"{label} · relevant" if relevant else label, as_text(passage), style)
+            text = " · ".join(texts_in(passage))
+            yield Line(f"{label} · relevant" if relevant else label, text, style)
     elif call := _call(value):
         yield call
     elif _is_message(value):
@@ -290,10 +291,10 @@ def compared(
     share = max(limit // len(lines), 4 * _CONTEXT) if long else limit
     waiting = list(others or ())
     for line in lines:
-        if others is None or (
-            line.style.startswith("passage") and line[1:] in (o[1:] for o in others)
-        ):
+        if others is None:
             spans = [(line.text, False)]
+        elif line.style.startswith("passage"):  # One that only changed its rank is not marked.
+            spans = [(line.text, all(line.text != other.text for other in others))]
         elif twin := next((other for other in waiting if other.label == line.label), None):
             waiting.remove(twin)
             spans = _differences(line.text, twin.text)

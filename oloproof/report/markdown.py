@@ -8,7 +8,7 @@ from oloproof.model.result import CaseMove, Result
 from oloproof.model.run import Metric
 from oloproof.model.values import ABSENT, as_text, lookup
 from oloproof.report import wording
-from oloproof.report.advice import FIX_FAILURES, Remedies
+from oloproof.report.advice import Remedies
 from oloproof.report.escape import (
     code,
     code_block,
@@ -206,12 +206,9 @@ def _verdict(ruling: Ruling) -> str:
 
 def _case_sections(summary: Summary, rows: int) -> Iterator[tuple[str, Sequence[CaseMove], int]]:
     """Each list's title, cases and room. Old failures show only if they count against a rule."""
-    on_levels = (ruling for row in summary.rows for ruling in row.level.rulings)
-    failures_matter = not summary.compared or any(r.state != "PASS" for r in on_levels)
-    failures_matter = failures_matter or any(FIX_FAILURES in step for step in summary.steps)
     for name, found in summary.lists.items():
         cases = counted(found.count, "case")
-        if name == "failed" and failures_matter:
+        if name == "failed" and (summary.failures_matter or not summary.compared):
             rest = unlisted_failures(summary)
             noun = "case" if len(rest) == found.count else "other case"
             yield f"{counted(len(rest), noun)} failed", rest, rows

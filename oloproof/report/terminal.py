@@ -117,7 +117,8 @@ def remarks(summary: Summary, with_steps: bool = True) -> list[str]:
     if left_out := summary.slice_rows - len(summary.slices):
         lines.append(f"Left out: the best {counted(left_out, 'slice row')}. --json has them all.")
     for name, found in summary.lists.items():
-        if found.count and name not in ("passed", "failed", "missing"):
+        wanted = summary.failures_matter if name == "failed" else name not in ("passed", "missing")
+        if found.count and wanted:
             told = name not in ("flaky", "fixed")
             cases = [
                 f"{move.after.id} ({movement(move)})" if told and movement(move) else move.after.id

@@ -12,7 +12,7 @@ from oloproof.model.result import CaseMove, Decision, Difference, Estimate, Meas
 from oloproof.model.run import Change, Metric
 from oloproof.model.values import ABSENT, Record, as_json
 from oloproof.report import wording
-from oloproof.report.advice import COMMAND_LINE, Remedies, next_steps
+from oloproof.report.advice import COMMAND_LINE, FIX_FAILURES, Remedies, next_steps
 from oloproof.report.escape import differing_parts, quote
 from oloproof.report.figures import Figures, is_relative, is_share, tally
 from oloproof.report.notes import approximate_metrics, notes, small_print, trends
@@ -111,6 +111,13 @@ class Summary(Record, frozen=True):
     change_count: int
     weakening_count: int
     missing: list[Cause]
+
+    @property
+    def failures_matter(self) -> bool:
+        """Whether the cases that failed, newly or not, are why a rule did not pass."""
+        on_levels = (ruling for row in self.rows for ruling in row.level.rulings)
+        unpassed = any(ruling.state != "PASS" for ruling in on_levels)
+        return unpassed or any(FIX_FAILURES in step for step in self.steps)
 
     def without_cases(self) -> "Summary":
         """A small copy to store. Its lists keep their counts."""

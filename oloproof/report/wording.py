@@ -104,10 +104,8 @@ def finding(decision: Decision, result: Result) -> str:
 def is_loss(decision: Decision) -> bool:
     """Whether a margin has not failed, although the whole interval is on the bad side of zero."""
     bounds = decision.bounds
-    if not bounds or decision.reason not in (
-        "lower_bound_above_margin",
-        "interval_overlaps_margin",
-    ):
+    has_not_failed = decision.reason in ("lower_bound_above_margin", "interval_overlaps_margin")
+    if not (bounds and has_not_failed):
         return False
     return bounds.lower > 0 if decision.rule.lower_is_better else bounds.upper < 0
 
@@ -182,7 +180,8 @@ def _what_failed(decision: Decision) -> str:
 
 def _cause_without_concerns(result: Result) -> str:
     if result.exit_code:
-        return "nothing was observed"
+        seen = any(level.observed for level in result.metrics.values())
+        return _FINDINGS["too_many_missing" if seen else "no_observations"]
     if result.gate == "UNDECIDED" and result.undecided:
         return "every rule needs a baseline"
     if result.gate == "UNDECIDED":

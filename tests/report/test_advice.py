@@ -41,6 +41,7 @@ def test_fixing_the_cases_that_failed(project, serve):
     service = serve(answering(wrong={3}))
     project.suite(service.url)
     assert blocked(project, 1, "run") == "Fix the cases that failed, and run again."
+    assert "\nFailed: c3\n" in project.cli("gate", "latest").out
     service.answer = answering()
     passes(project, "run")
 
@@ -147,6 +148,16 @@ def test_fixing_what_made_cases_go_missing(project, serve):
     assert blocked(project, 3, "run") == "Fix what made the cases go missing, and run again."
     service.answer = answering()
     passes(project, "run")
+
+
+def test_a_run_that_is_unfit_as_a_baseline_says_why_and_what_to_do(project, serve):
+    service = serve(failing_on(range(2, 10)))
+    project.suite(service.url, rules=())
+    finished = project.cli("run", "--out", "main.json")
+    assert finished.out.startswith("Blocked: too many cases are missing\n")
+    assert "Next: Fix what made the cases go missing" in finished.out
+    service.answer = answering()
+    assert project.cli("run", "--out", "main.json").code == 0
 
 
 def test_recording_a_baseline_again_that_is_missing_cases(project, serve):

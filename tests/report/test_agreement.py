@@ -46,7 +46,7 @@ def case_ids(text):
 def check_terminal(text, document, lists):
     if document["gate"] != "UNDECIDED":
         assert f"\nGate: {document['gate']} (exit {document['exit_code']})" in text
-    for label in MOVES:
+    for label in [*MOVES, "failed"] if "Failed: " in text else MOVES:
         line = re.search(rf"^{label.capitalize()}: (.*)", text, re.MULTILINE)
         shown = line[1] if line else ""
         more = re.search(r"and (\d+) more$", shown)

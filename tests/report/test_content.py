@@ -92,12 +92,12 @@ def test_a_conversation_reads_as_turns_and_then_its_end_state():
 @pytest.mark.parametrize("wanted", [["b"], "b", '["b", "z"]', {"b": 2, "a": 0}])
 def test_passages_read_in_rank_order_with_the_relevant_ones_marked(wanted):
     settings = {"type": "retrieval", "field": "found.hits.*.id", "expected_field": "ids"}
-    output = {"answer": "Yes", "found": {"hits": [{"id": "a"}, {"id": "b"}]}}
+    output = {"answer": "Yes", "found": {"hits": [{"id": "a"}, {"id": "b", "text": "Text"}]}}
     rankings = rankings_in(output, {"ids": wanted}, [Metric("r", "score", "r", "", settings)])
     assert lines_of(output, rankings) == [
         Line("answer", "Yes"),
-        Line("found.hits 1", '{"id": "a"}', "passage"),
-        Line("found.hits 2 · relevant", '{"id": "b"}', "passage relevant"),
+        Line("found.hits 1", "a", "passage"),
+        Line("found.hits 2 · relevant", "b · Text", "passage relevant"),
     ]
 
 
