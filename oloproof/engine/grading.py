@@ -247,9 +247,10 @@ class Grading:
                 else:
                     verdict = await _guarded(grade, sample)
                 verdict = verdicts[metric.id] = scrub_verdict(verdict)
-                # A verdict that rests on a project file is not cached, since the file may change.
+                # A verdict is not cached if it rests on a project file, which may change, or on
+                # a stored copy from which something was removed.
                 reads_files = metric.id in self._opened and self._opened[metric.id].names
-                if verdict.outcome != "missing" and not reads_files:
+                if verdict.outcome != "missing" and not (reads_files or execution.scrubbed):
                     known[cache_name], learnt = verdict, True
         finally:
             # This also runs on an interruption, so that a verdict that was paid for is kept.

@@ -3,8 +3,8 @@
 PROVIDES = {
     "evaluator": {
         "rubric_judge": "rubric:RubricJudge",
-        "pairwise_judge": "pairwise:PairwiseJudge",
-        "word_error_rate": "word_error_rate:WordErrorRate",
+        "pairwise_judge": "rubric:PairwiseJudge",
+        "word_error_rate": "speech:WordErrorRate",
     },
     "command": {"labels": "commands:labels", "evaluators": "commands:evaluators"},
     "hook": {
@@ -15,7 +15,7 @@ PROVIDES = {
         "judged_level": "thresholds:judged_level",
         "judged_on_altered_text": "prompts:judged_on_altered_text",
         "open_embedder": "providers:open_embedder",
-        "model_use_estimate": "cost:model_use_estimate",
+        "model_use_estimate": "report:model_use_estimate",
         "judge_badge": "report:judge_badge",
         "judge_notes": "report:judge_notes",
         "judges_json": "report:judges_json",

@@ -320,7 +320,7 @@ def mean_verdict(rows: Sequence[LabelledVerdict]) -> float | None:
 
 def _flatters(new: Agreement, old: Agreement) -> bool:
     """Whether any rule could be easier to pass with the new agreement than with the old."""
-    return new.accepted and (
+    return (
         not old.accepted
         or new.overall.lower > old.overall.lower
         or new.on_passes.lower > old.on_passes.lower
@@ -341,5 +341,9 @@ def validation_change(before: Metric, after: Metric, gated: bool) -> Iterator[Ch
     elif (set(old.comparisons), old.known_bad) != (set(new.comparisons), new.known_bad):
         was, now = agreement_of(old, MIN_AGREEMENT), agreement_of(new, MIN_AGREEMENT)
         counts = " → ".join(f"{a.overall.right} of {a.overall.total}" for a in (was, now))
-        weakens = gated and _flatters(now, was)
+        # Other outputs or verdicts can also help a rule, through a slice or the labelled mean.
+        sampled = [
+            {(r.key, r.unit, r.verdict, r.weight) for r in v.comparisons} for v in (old, new)
+        ]
+        weakens = gated and now.accepted and (sampled[0] != sampled[1] or _flatters(now, was))
         yield Change("validation", before.id, "edited", weakens, f"labels agreed with: {counts}")

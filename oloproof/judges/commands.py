@@ -82,7 +82,7 @@ def _baseline_of(run: Run, given: str | None, config: Path) -> Run | None:
 def import_(file: Path, by: str, config: Path) -> None:
     """Take back a sheet from `labels export`, as a spreadsheet saved it."""
     from oloproof.console import show
-    from oloproof.judges.labels import judges_of
+    from oloproof.judges.files import judges_of
     from oloproof.judges.sheet import import_sheet
     from oloproof.model.policy import Policy
     from oloproof.report.escape import plain

@@ -10,7 +10,6 @@ of version 1 is therefore read as it is, and becomes version 2 when it is next w
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from statistics import fmean
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -18,7 +17,7 @@ from msgspec.structs import replace
 
 from oloproof.files import MB, ProjectFiles
 from oloproof.model.errors import ConfigError
-from oloproof.model.run import Metric
+from oloproof.model.run import Metric, SuiteDefinition
 from oloproof.model.validation import JudgeKind, Label, LabelledVerdict, Validation, Value
 from oloproof.model.values import Record, as_json, digest
 
@@ -78,6 +77,11 @@ _SCHEMAS = {LabelRow: "oloproof.labels", VerdictRow: "oloproof.validation"}
 def as_fields(value: Value | None) -> tuple[bool | None, float | None]:
     """A value as a row holds it: either a pass or failure, or a score."""
     return (value, None) if isinstance(value, bool) else (None, value)
+
+
+def judges_of(outline: SuiteDefinition) -> dict[str, Metric]:
+    """The metrics that a judge gives itself, without those derived from them."""
+    return {m.id: m for m in outline.metrics if m.judged and m.id == m.source}
 
 
 def unit_of(case_id: str, group_id: str | None) -> str:
@@ -164,7 +168,7 @@ def consensus(labels: Iterable[Label], scored: bool = False) -> Value | None:
     if not values:
         return None
     if scored:
-        return fmean(values)
+        return sum(values) / len(values)
     value, votes = Counter(values).most_common(1)[0]
     return value if 2 * votes > len(values) else None
 

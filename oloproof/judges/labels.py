@@ -21,6 +21,7 @@ from oloproof.judges.files import (
     as_fields,
     encode_rows,
     history_of,
+    judges_of,
     key_prefix,
     labels_file,
     read_rows,
@@ -42,11 +43,6 @@ _MOST_DOUBLINGS = 4
 _YES = "true yes y 1 1.0 pass passed wahr vrai verdadero verdadeiro vero waar"
 _NO = "false no n 0 0.0 fail failed falsch faux falso onwaar"
 _PASS_WORDS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
-
-
-def judges_of(outline: SuiteDefinition) -> dict[str, Metric]:
-    """The metrics that a judge gives itself, without those derived from them."""
-    return {m.id: m for m in outline.metrics if m.judged and m.id == m.source}
 
 
 def judged_metric(outline: SuiteDefinition, criterion: str) -> Metric:

@@ -14,6 +14,9 @@ from oloproof.model.values import as_json, digest, is_number
 
 ATTACHMENT_NAME = "{role} {kind} {number}"
 FRAME_NAME = "{name}, frame at {at:.2f} s"
+CHARACTERS_PER_TOKEN = 4
+TOKENS_PER_ATTACHMENT = 800
+"""Rough figures, for estimates and for servers that report no usage."""
 
 PRESETS = {
     "grounded": (

@@ -8,8 +8,8 @@ import msgspec
 
 from oloproof.evaluators.base import GradingContext
 from oloproof.files import MB
-from oloproof.judges.cost import CHARACTERS_PER_TOKEN, TOKENS_PER_ATTACHMENT
 from oloproof.judges.endpoint import OPENAI_DEFAULTS, Defaults, Endpoint, ModelSettings, token_count
+from oloproof.judges.prompts import CHARACTERS_PER_TOKEN, TOKENS_PER_ATTACHMENT
 from oloproof.model.case import Usage
 from oloproof.model.errors import MissingEvidenceError
 from oloproof.model.values import lookup
@@ -36,8 +36,8 @@ class ChatRequest(NamedTuple):
     schema: dict[str, Any]
     max_tokens: int
     temperature: float | None
-    attachments: Sequence[Attachment]
-    text: str
+    attachments: Sequence[Attachment] = ()
+    text: str = ""
     """It is sent last, because Ollama drops the first parts of a message that is too long."""
 
 

@@ -2,24 +2,42 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from oloproof.judges.cost import tokens_by_kind, total_usage, usage_text, verdicts_in
-from oloproof.judges.labels import judges_of
-from oloproof.judges.prompts import IN_PART, ORDER_MATTERED, SHOWN
-from oloproof.model.case import Usage, Verdict
+from oloproof.judges.files import judges_of
+from oloproof.judges.prompts import (
+    CHARACTERS_PER_TOKEN,
+    IN_PART,
+    ORDER_MATTERED,
+    SHOWN,
+    TOKENS_PER_ATTACHMENT,
+)
+from oloproof.model.case import Case, Usage, Verdict
 from oloproof.model.result import Decision, Result
 from oloproof.model.run import Metric, Run
 from oloproof.model.validation import Agreement, Share, ValidationReport
+from oloproof.model.values import as_json
 from oloproof.report.escape import plain
 from oloproof.report.figures import Figures, counted, listing, text_table, wrapped
 from oloproof.report.wording import metric_of
 
+if TYPE_CHECKING:
+    from oloproof.suite.suite import Suite
+
 Quote = Callable[[str], str]
 _CASES_LISTED = 20
 _LEAST_USEFUL_SLOPE = 0.1
+_TOKENS_PER_OUTPUT = 150
+_TOKENS_PER_RATIONALE = 100
+_CASES_READ = 1000
+_KINDS = {
+    "input_tokens": "in",
+    "output_tokens": "out",
+    "transcriber_tokens": "to transcribe",
+    "embedding_tokens": "to embed",
+}
 
 
 def share_text(share: Share) -> str:
@@ -161,7 +179,7 @@ def judges_json(result: Result) -> dict[str, Any]:
     judges = judges_of(result.run)
     document = {
         "judges": {name: msgspec.to_builtins(result.judges.get(name)) for name in judges},
-        "tokens": tokens_by_kind(_usage_of(result.run)),
+        "tokens": _tokens_by_kind(_usage_of(result.run)),
     }
     if pairwise := [metric for metric in judges.values() if metric.kind == "preference"]:
         counts = {metric.id: _order_counts(_verdicts_on(result.run, metric)) for metric in pairwise}
@@ -172,8 +190,8 @@ def judges_json(result: Result) -> dict[str, Any]:
 
 
 def _usage_of(run: Run) -> Usage:
-    asks_models = any(metric.served_by for metric in run.metrics)
-    return total_usage(verdict.usage for verdict in verdicts_in(run)) if asks_models else Usage()
+    verdicts = _verdicts_in(run) if any(metric.served_by for metric in run.metrics) else ()
+    return sum((verdict.usage for verdict in verdicts if verdict.usage), Usage())
 
 
 def _verdicts_on(run: Run, metric: Metric) -> list[Verdict]:
@@ -260,3 +278,62 @@ def _allowance(decision: Decision, result: Result, quote: Quote) -> str:
         return ""
     more = " More labels would narrow that." if decision.state == "INSUFFICIENT_EVIDENCE" else ""
     return f"{decided} for the judge's largest plausible bias in its favour.{more}"
+
+
+def _verdicts_in(run: Run) -> Iterator[Verdict]:
+    """Every verdict of a run, including those on the baseline's outputs."""
+    for record in run.cases:
+        for attempt in (*record.attempts, *record.confirmations):
+            yield from attempt.verdicts.values()
+    for by_criterion in run.alignment.regraded.values() if run.alignment else ():
+        for verdicts in by_criterion.values():
+            yield from verdicts
+
+
+def _tokens_by_kind(usage: Usage) -> dict[str, int]:
+    return {kind: tokens for kind in _KINDS if (tokens := getattr(usage, kind))}
+
+
+def usage_text(usage: Usage) -> str:
+    parts = [f"{tokens:,} {_KINDS[kind]}" for kind, tokens in _tokens_by_kind(usage).items()]
+    return f"Judge tokens: {', '.join(parts)}."
+
+
+def model_use_estimate(suite: "Suite") -> list[str]:
+    """Sentences for `check` on the calls and tokens of a first run. No model is called."""
+    lines, total = [], 0
+    outline = suite.outline
+    metrics = {metric.id: metric for metric in outline.metrics}
+    for evaluator in suite.evaluators:
+        metric = metrics[evaluator.criterion]
+        pairs = zip(suite.cases, outline.cases, strict=True)
+        cases = [case for case, record in pairs if metric.id not in record.excluded]
+        if not (metric.served_by and cases):
+            continue
+        outputs_per_call = 2 if metric.kind == "preference" else 1
+        calls = len(cases) * outline.replicates * outputs_per_call
+        sample = cases[:: len(cases) // _CASES_READ + 1]
+        each = sum(_tokens(evaluator, metric.settings, c, outputs_per_call) for c in sample)
+        tokens = calls * each // len(sample)
+        total += tokens
+        per_round = " a round" if outline.auto else ""
+        lines.append(
+            f"`{metric.id}` makes up to {counted(calls, 'model call')}{per_round}, of about "
+            f"{round(tokens, 2 - len(str(tokens))):,} tokens in all. An output that was graded "
+            "before costs nothing."
+        )
+    if outline.budget.tokens and total > outline.budget.tokens:
+        lines.append(f"That is more than `budget.tokens`, which is {outline.budget.tokens:,}.")
+    return lines
+
+
+def _tokens(evaluator: Any, settings: dict[str, Any], case: Case, outputs: int) -> int:
+    """One call's tokens, taking an output to be at least as long as the case's reference."""
+    reference = len(as_json(case.expected or "")) // CHARACTERS_PER_TOKEN
+    output = max(reference, _TOKENS_PER_OUTPUT)
+    if "rubric" not in settings:
+        return reference + output
+    if settings.get("media"):
+        output += TOKENS_PER_ATTACHMENT
+    text = evaluator.prompt.template + settings["rubric"] + as_json(case.input)
+    return len(text) // CHARACTERS_PER_TOKEN + reference + outputs * output + _TOKENS_PER_RATIONALE

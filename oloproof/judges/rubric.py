@@ -1,8 +1,9 @@
-"""`rubric_judge`, which passes or scores an output, and what every kind of judge shares."""
+"""The judges: `rubric_judge` passes or scores an output, and `pairwise_judge` compares two."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 from msgspec.structs import replace
 from pydantic import Field, field_validator, model_validator
@@ -15,32 +16,27 @@ from oloproof.evaluators.base import (
     no_reference_error,
 )
 from oloproof.files import MB, ProjectFiles
-from oloproof.judges.attachments import MAX_IMAGES, AttachmentBuilder, ShownMedia
-from oloproof.judges.cost import total_usage
+from oloproof.judges.connection import MAX_IMAGES, AttachmentBuilder, Connection, Side
 from oloproof.judges.endpoint import Defaults, Endpoint, ModelSettings
 from oloproof.judges.prompts import (
-    IN_PART,
     PRESETS,
-    SHOWN,
-    WHOLE,
     Prompt,
     pass_prompt,
     score_prompt,
+    winner_prompt,
 )
 from oloproof.judges.providers import PROVIDERS, Chat, ChatRequest
-from oloproof.judges.transcripts import Transcriber, TranscriberSettings
-from oloproof.media.files import require_ffmpeg
-from oloproof.media_formats import without_media
-from oloproof.model.case import Case, Failure, MediaItem, Sample, Usage, Verdict
+from oloproof.judges.speech import Transcriber, TranscriberSettings
+from oloproof.media.files import all_intact, require_ffmpeg
+from oloproof.model.case import Case, MediaItem, Sample, Usage, Verdict
 from oloproof.model.errors import MissingEvidenceError
 from oloproof.model.run import Metric
 from oloproof.model.values import ABSENT, as_json, digest, is_number, lookup
-from oloproof.secrets import excerpt, holds_secret, pseudonymise
 from oloproof.settings import Lower, OneOrMany, SettingError, Settings
 
 MAX_SCALE = 100
 _DEFAULT_FRAMES = 4
-_MAX_RATIONALE = 4000
+_PLACEHOLDER = re.compile(r"\[redacted|\[media omitted")
 _CASE_PARTS = ("input", "expected", "metadata")
 
 
@@ -181,8 +177,22 @@ class ModelJudge(ModelSettings, Evaluator):
     def shown_media(self, media: Sequence[MediaItem]) -> list[MediaItem]:
         return [item for item in media if self.media in ("all", item.role)]
 
+    def _connect(self, tools: GradingContext) -> Connection:
+        provider, prompt = PROVIDERS[self.provider], self.prompt
+        chat = Chat(provider, Endpoint("judge", provider.path, self, tools))
+        instructions = prompt.template.format(rubric=self.rubric(tools.files))
+        request = ChatRequest(
+            self.model, instructions, prompt.schema, self.max_tokens, self.temperature
+        )
+        if self.video_frames:
+            require_ffmpeg()
+        transcriber = Transcriber.shared(self.transcriber, tools) if self.transcriber else None
+        frames = self.video_frames or _DEFAULT_FRAMES
+        media = AttachmentBuilder(self.criterion, frames, self.audio == "native", transcriber)
+        return Connection(chat, prompt, request, media)
+
     async def start(self, tools: GradingContext) -> Grader:
-        connection = Connection(self, tools)
+        connection = self._connect(tools)
 
         async def grade(sample: Sample) -> Verdict:
             spent: list[Usage] = []
@@ -190,85 +200,17 @@ class ModelJudge(ModelSettings, Evaluator):
                 verdict = await self.judge(sample, connection, spent)
             except MissingEvidenceError as error:
                 verdict = Verdict("missing", failure=error.failure)
-            return replace(verdict, usage=total_usage(spent) if spent else None)
+            return replace(verdict, usage=sum(spent, Usage()) if spent else None)
 
         return grade
 
-    async def judge(self, sample: Sample, connection: "Connection", spent: list[Usage]) -> Verdict:
+    async def judge(self, sample: Sample, connection: Connection, spent: list[Usage]) -> Verdict:
         """Judge one sample, adding the cost of each call to `spent`."""
         raise NotImplementedError
 
 
 class AbsentFieldError(Exception):
     """An output lacks the part that the judge is to see."""
-
-
-class Answer(NamedTuple):
-    value: Any
-    """What the model gave under the prompt's key, or None if it gave no verdict."""
-    verdict: Verdict
-    """A missing verdict with the rationale and facts, for the caller to give an outcome."""
-
-
-class Connection:
-    """A judge's model and its means of showing media, for the length of a run."""
-
-    def __init__(self, judge: ModelJudge, tools: GradingContext) -> None:
-        provider, self._prompt = PROVIDERS[judge.provider], judge.prompt
-        self._chat = Chat(provider, Endpoint("judge", provider.path, judge, tools))
-        instructions = self._prompt.template.format(rubric=judge.rubric(tools.files))
-        limits = judge.max_tokens, judge.temperature
-        self._request = ChatRequest(judge.model, instructions, self._prompt.schema, *limits, (), "")
-        if judge.video_frames:
-            require_ffmpeg()
-        self.media = AttachmentBuilder(
-            judge.criterion,
-            judge.video_frames or _DEFAULT_FRAMES,
-            judge.audio == "native",
-            Transcriber.shared(judge.transcriber, tools) if judge.transcriber else None,
-        )
-
-    async def ask(
-        self, sample: Sample, outputs: dict[str, Any], media: ShownMedia, spent: list[Usage]
-    ) -> Answer:
-        """Show the case as JSON, which no output can break out of, and read the model's answer."""
-        case = {"input": sample.input}
-        if sample.expected is not None:
-            case["expected"] = sample.expected
-        case |= outputs
-        if media.transcripts:
-            case["transcripts"] = media.transcripts
-        shown = pseudonymise(without_media(case))
-        text = as_json(shown)
-        reply = await self._chat.ask(
-            self._request._replace(attachments=media.attachments, text=text)
-        )
-        spent.append(reply.usage)
-        found = None if reply.unfinished else self._prompt.read(reply.text, text)
-        verdict = Verdict(
-            "missing",
-            # A reply with no verdict is kept here too, so it leaves only where rationales may.
-            rationale=excerpt(found[1], _MAX_RATIONALE) if found else excerpt(reply.text),
-            transcript="\n".join(f"{name}: {said}" for name, said in media.transcripts.items()),
-            facts={**media.facts, SHOWN: WHOLE if shown == case else IN_PART},
-        )
-        if found is None:
-            summary = f"the judge's reply {reply.unfinished or 'has no verdict'}"
-            return Answer(None, replace(verdict, failure=Failure("VerdictError", summary)))
-        # A failure stands, since hiding part of an output cannot have caused a false pass then.
-        if found[0] is not False and (hidden := _hidden_part(sample, outputs, media)):
-            return Answer(None, replace(verdict, failure=Failure("MaskingError", hidden)))
-        return Answer(found[0], verdict)
-
-
-def _hidden_part(sample: Sample, outputs: dict[str, Any], media: ShownMedia) -> str:
-    """Why the judge cannot vouch for these outputs, if what it was not shown could matter."""
-    if holds_secret([outputs, media.transcripts]):
-        return "the output holds a credential, which no judge is sent; remove it, or set `field`"
-    attached = media.attachments or media.transcripts
-    if not attached and all(without_media(part) != part for part in (sample.expected, outputs)):
-        return "the output and its reference hold media that the judge cannot see; set `media`"
-    return ""
 
 
 class KnownBadOutput(Settings):
@@ -333,3 +275,60 @@ class RubricJudge(ModelJudge):
         if self.scale:
             return Verdict("scored", float(self.scale[0]), reason, facts=facts)
         return Verdict("failed", reason=reason, facts=facts)
+
+
+class PairwiseJudge(ModelJudge):
+    type: Literal["pairwise_judge"]
+
+    @property
+    def prompt(self) -> Prompt:
+        return winner_prompt(bool(self.context_field))
+
+    def metric(self, files: ProjectFiles) -> Metric:
+        return replace(super().metric(files), kind="preference", low=-1.0, high=1.0)
+
+    async def judge(self, sample: Sample, connection: Connection, spent: list[Usage]) -> Verdict:
+        baseline = sample.baseline
+        assert baseline
+        if baseline.output is ABSENT:
+            raise _no_comparison("its outputs were withheld; add `raw_outputs` to `egress`")
+        items = self.shown_media(sample.media)
+        inputs = [item for item in items if item.role == "input"]
+        new_items = [item for item in items if item.role == "output"]
+        old_items = [item for item in self.shown_media(baseline.media) if item.role == "output"]
+        # An output that the judge cannot see loses. One of the baseline's is never a win.
+        try:
+            new_parts = self.shown_part(sample, sample.output)
+        except AbsentFieldError as error:
+            return Verdict("scored", -1.0, str(error))
+        try:
+            old_parts = self.shown_part(sample, baseline.output)
+        except AbsentFieldError:
+            raise _no_comparison("its output lacks `field` or `context_field`") from None
+        if old_items and not new_items:
+            return Verdict("scored", -1.0, "no output media recorded")
+        if new_parts == old_parts and [i.sha256 for i in new_items] == [
+            i.sha256 for i in old_items
+        ]:
+            return Verdict("scored", 0.0)
+        if baseline.scrubbed and not old_items and _PLACEHOLDER.search(as_json(old_parts)):
+            raise _no_comparison("a credential or inline media was removed from its output")
+        if old_items and not await all_intact(old_items):
+            raise _no_comparison(
+                "its media is gone or was overwritten; add `artifacts` to `egress`"
+            )
+        size = connection.media.bytes_per_image([*items, *old_items])
+        shared, new_media, old_media = [
+            await connection.media.build(some, size, spent)
+            for some in (inputs, new_items, old_items)
+        ]
+        if new_media.fault:
+            return Verdict("scored", -1.0, new_media.fault)
+        if shared.fault or old_media.fault:
+            raise _no_comparison("its media cannot be read")
+        new, old = Side(new_parts, new_media), Side(old_parts, old_media)
+        return await connection.ask_both_ways(sample, shared, new, old, spent)
+
+
+def _no_comparison(why: str) -> MissingEvidenceError:
+    return MissingEvidenceError("BaselineError", f"the judge cannot see the baseline: {why}")

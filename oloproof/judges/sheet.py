@@ -13,11 +13,10 @@ import webencodings
 from msgspec.structs import replace
 
 from oloproof.files import MB, ProjectFiles, write_file
-from oloproof.judges.files import consensus, history_of, read_label_rows, standing
+from oloproof.judges.files import consensus, history_of, judges_of, read_label_rows, standing
 from oloproof.judges.labels import (
     draw_sample,
     judged_metric,
-    judges_of,
     label_name,
     label_text,
     new_label,
@@ -236,7 +235,9 @@ def _read_cells(path: Path, drawn: Sequence[dict[str, _Output]]) -> tuple[list[_
 def _read_cell(row: dict[str, str], drawn: Sequence[dict[str, _Output]]) -> _Cell | None:
     key = row["key"].lower()
     matches = [outputs[key] for outputs in drawn if key in outputs]
-    if named := row.get("criterion", "").lstrip("'"):
+    # A legacy encoding may garble the criterion's name, so it is read only to tell two apart.
+    if len(matches) > 1:
+        named = row.get("criterion", "").lstrip("'")
         matches = [output for output in matches if output.metric.id == named]
     if len(matches) != 1:
         if not any(row.get(name) for name in ("passed", "score", "winner")):

@@ -13,7 +13,6 @@ from oloproof.engine.loop import run_to_end, work_through
 from oloproof.evaluators.base import GradingContext
 from oloproof.files import media_root, write_file
 from oloproof.judges.agreement import agree, agreement_of, passes, people_agreement
-from oloproof.judges.cost import total_usage, usage_text
 from oloproof.judges.files import (
     LabelRow,
     VerdictRow,
@@ -29,9 +28,10 @@ from oloproof.judges.files import (
 )
 from oloproof.judges.labels import compared_with, judged_metric, label_key, rank
 from oloproof.judges.prompts import SHOWN, judged_on_altered_text
+from oloproof.judges.report import usage_text
 from oloproof.judges.rubric import RubricJudge
 from oloproof.media.files import media_file
-from oloproof.model.case import Case, CaseRecord, Execution, MediaRole, Verdict
+from oloproof.model.case import Case, CaseRecord, Execution, MediaRole, Usage, Verdict
 from oloproof.model.errors import ConfigError
 from oloproof.model.run import Metric, Observer, Run
 from oloproof.model.validation import ValidationReport, Value
@@ -250,7 +250,7 @@ async def _judge(
         observer.started(len(outputs))
         cleanup.callback(observer.finished)
         await work_through(outputs, grade, workers)
-    if (usage := total_usage(verdict.usage for verdict in verdicts.values())).tokens:
+    if (usage := sum((v.usage for v in verdicts.values() if v.usage), Usage())).tokens:
         observer.notice(usage_text(usage))
     return verdicts
 
@@ -305,14 +305,9 @@ def _search(
             if verdict and verdict.outcome != "missing" and not altered:
                 verdicts.setdefault(key, verdict)
             elif case and execution.digest in readable:
-                found[key] = _Output(case, record, _as_stored(readable[execution.digest])), against
+                found[key] = _Output(case, record, readable[execution.digest]), against
     return verdicts, at_hand()
 
 
 def _content_of(record: CaseRecord) -> tuple[str, str]:
     return record.input_digest, record.reference_digest
-
-
-def _as_stored(execution: Execution) -> Execution:
-    """Give a scrubbed output a digest of its own, so its verdict is not cached for the real one."""
-    return replace(execution, digest=digest(execution.digest)) if execution.scrubbed else execution

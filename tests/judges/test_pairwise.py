@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.fakes.providers import PROVIDERS, Compatible
+from tests.fakes.providers import KEY, PROVIDERS, Compatible
 from tests.judges.bench import decisions, is_right, number_of, reasons
 from tests.judges.test_media import colour_of, plain
 
@@ -142,3 +142,13 @@ def test_it_sees_both_outputs_media_and_never_wins_over_a_lost_file(bench):
     bench.project.policy(BETTER)
     won, overwritten = bench.verdicts("--baseline", "main.json")
     assert (won["score"], overwritten["failure"]["kind"]) == (1, "BaselineError")
+
+
+@pytest.mark.slow
+def test_a_baseline_that_was_stored_without_a_credential_gives_no_win(bench):
+    fake = bench.start(1, fake=Compatible(prefers_longer), rules=(BETTER,), **PAIRWISE)
+    bench.service.answer = lambda request: {"answer": f"The key is {KEY}."}
+    bench.cli("run", "--out", "main.json")
+    bench.service.answer = lambda request: {"answer": "A rather longer answer than that."}
+    (verdict,) = bench.verdicts("--baseline", "main.json")
+    assert ("was removed from its output" in verdict["failure"]["summary"], fake.seen) == (True, [])

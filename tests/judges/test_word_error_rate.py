@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oloproof.judges.word_error_rate import WordErrorRate
+from oloproof.judges.speech import WordErrorRate
 from oloproof.model.case import Sample
 from tests.fakes.providers import Compatible
 from tests.support.media import audio_bytes
