@@ -3,9 +3,7 @@
 import os
 import re
 import subprocess
-import sys
 import time
-import venv
 from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 
-from oloproof import features
+from oloproof import features, installer
 from oloproof.console import TerminalObserver, tell
 from oloproof.egress import PRIVATE_REPOSITORY_EGRESS
 from oloproof.engine.shards import Shard
@@ -28,8 +26,6 @@ from oloproof.secrets import excerpt, register
 from oloproof.settings import Lower
 from oloproof.suite.policy import project_files
 from oloproof.suite.suite import Suite, load_suite, names_results, read_config
-
-_INSTALL_TIMEOUT_S = 1800
 
 
 def polls(timeout_s: float, waiting_for: str) -> Iterator[None]:
@@ -184,28 +180,16 @@ def project_named_in(config: str) -> str | None:
 def install_requirements(lines: list[str], scratch: Path) -> None:
     """Install them in an environment of their own, where they cannot replace the gate's."""
     tell("Installing `requirements`.")
-    folder = scratch / "environment"
-    venv.create(folder, symlinks=sys.platform != "win32")
-    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    python = installer.new_environment(scratch / "environment")
     wanted = [part for line in lines for part in (["-r", line] if Path(line).is_file() else [line])]
-    _install(wanted, str(python), "`requirements`", "Give one file or package a line.")
+    try:
+        installer.install(python, *wanted)
+    except subprocess.CalledProcessError as error:
+        said = "\n".join(map(excerpt, error.stderr.splitlines()[-10:]))
+        raise ConfigError(
+            f"`requirements` could not be installed. Give one file or package a line.\n{said}"
+        ) from None
     os.environ["OLOPROOF_PYTHON"] = str(python)
-
-
-def _install(arguments: list[str], python: str, what: str, remedy: str) -> None:
-    """Install with the uv that the image or the native action names, or else with pip."""
-    command = [sys.executable, "-I", "-m", "pip", "--python", python, "install"]
-    if uv := os.environ.get("OLOPROOF_UV"):
-        command = [uv, "pip", "install", "--no-config", "--python", python]
-        for option in ("index-url", "extra-index-url"):
-            for url in os.environ.get(f"PIP_{option.upper().replace('-', '_')}", "").split():
-                command += [f"--{option}", url]
-    done = subprocess.run(
-        [*command, "--quiet", *arguments], capture_output=True, timeout=_INSTALL_TIMEOUT_S
-    )
-    if done.returncode:
-        said = "\n".join(map(excerpt, done.stderr.decode(errors="replace").splitlines()[-10:]))
-        raise ConfigError(f"{what} could not be installed. {remedy}\n{said}")
 
 
 class JobLog(TerminalObserver):

@@ -34,6 +34,7 @@ from oloproof.action.record import record
 from oloproof.console import show, take_over_process
 from oloproof.engine.shards import Shard
 from oloproof.github.client import GitHubClient, Workflow, add_summary, annotate, set_outputs
+from oloproof.github.commits import Status
 from oloproof.model.errors import ConfigError, ExitCode, RunInterruptedError
 from oloproof.report.markdown import Framing
 from oloproof.secrets import describe_error, register_environment
@@ -73,8 +74,8 @@ def _run_and_publish(job: Job, bad_input: ConfigError | None) -> Outcome:
         activity = choose_activity(job.rest, job.inputs.deployment_environment)
         if bad_input:
             raise bad_input
-        Publisher(job, activity).begin()
-        outcome = _perform(job, activity)
+        statuses = Publisher(job, activity).begin()
+        outcome = _perform(job, activity, statuses)
     except (Exception, KeyboardInterrupt) as error:
         outcome = _failure(job, activity, error)
     try:
@@ -88,14 +89,14 @@ def _run_and_publish(job: Job, bad_input: ConfigError | None) -> Outcome:
     return replace(outcome, exit_code=int(ExitCode.ERROR), gate="BLOCK", title=title)
 
 
-def _perform(job: Job, activity: Activity) -> Outcome:
+def _perform(job: Job, activity: Activity, statuses: list[Status] | None) -> Outcome:
     if isinstance(activity, Relaying):
         return relay(job, activity)
     if isinstance(activity, Answering):
         return answer(job, activity)
     subject = job.load_subject(activity.sha)
     if isinstance(activity, Gating):
-        return gate(job, activity, subject)
+        return gate(job, activity, subject, statuses)
     return record(job, activity, subject)
 
 

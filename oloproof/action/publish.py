@@ -193,16 +193,15 @@ def _reproduce(job: Job, result: Result, run_id: int) -> str:
     return f"{shlex.join(download)}\n{shlex.join(command)}"
 
 
-def earlier_attempts(job: Job, stamp: Stamp) -> tuple[tuple[Status, ...], int]:
+def earlier_attempts(
+    job: Job, stamp: Stamp, statuses: list[Status] | None
+) -> tuple[tuple[Status, ...], int]:
     """Return the verdicts of other attempts on the commit, and how many attempts are spent.
 
-    The commit's statuses tell, since nobody can delete them. A fork's runs can set none, so there
-    every earlier run and re-run of the workflow is taken as spent.
+    The commit's `statuses` tell, since nobody can delete them. A job that sets none, such as a
+    fork's, has None, and then every earlier run and re-run of the workflow is taken as spent.
     """
-    statuses = []
-    with suppress(DeniedError):
-        statuses = job.statuses(stamp.sha)
-    if not statuses:
+    if statuses is None:
         own = job.rest.workflow
         runs = runs_on(job.rest, stamp.sha)
         alike = [run for run in runs if (run.path, run.event) == (own.path, own.event)]
@@ -231,11 +230,23 @@ class Publisher:
             self._stamp, self._marks = self._stamp._replace(sha=activity.sha), True
             self._number = None if activity.queued_on else activity.number
 
-    def begin(self) -> None:
-        """Withdraw an earlier run's verdict on this commit. `finish` reports any trouble."""
-        if self._marks and not (self._stamp.attempt == 1 and self._marked_by_newer_run()):
-            with suppress(GitHubError):
-                self._set_status("pending", "Running the suite")
+    def begin(self) -> list[Status] | None:
+        """Withdraw an earlier run's verdict on this commit, and return its statuses until now.
+
+        Return None if the status is not this job's to set, or cannot be. `finish` reports that.
+        """
+        statuses = None
+        if not self._marks:
+            return None
+        with suppress(GitHubError):
+            statuses = self._job.statuses(self._stamp.sha)
+        if self._stamp.attempt == 1 and statuses and statuses[0].stamp.run_id > self._stamp.run_id:
+            return statuses  # A newer run has begun.
+        try:
+            self._set_status("pending", "Running the suite")
+        except GitHubError:
+            return None
+        return statuses
 
     def finish(self, outcome: Outcome) -> bool:
         """Publish the outcome. Return False if GitHub failed, so that the status may be wrong."""

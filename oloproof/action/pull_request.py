@@ -30,6 +30,7 @@ from oloproof.engine.runner import RunOptions, run_suite
 from oloproof.engine.shards import Shard
 from oloproof.gate.rule_kinds import compares
 from oloproof.github.client import GitHubError, Stamp
+from oloproof.github.commits import Status
 from oloproof.github.pulls import read_pull
 from oloproof.model.errors import ConfigError, ExitCode
 from oloproof.model.policy import GateOptions, Policy
@@ -42,7 +43,8 @@ from oloproof.usercode.dependencies import watching
 _CAUTION = "These figures were uploaded by the pull request's own run, which its author controls."
 
 
-def gate(job: Job, gating: Gating, subject: Subject) -> Outcome:
+def gate(job: Job, gating: Gating, subject: Subject, statuses: list[Status] | None) -> Outcome:
+    """Decide the change. `statuses` are those that its commit had before this job."""
     if not definition_of(subject).policy.rules:
         raise ConfigError(
             f"There is no policy, so nothing can be decided. Put release.yaml or compare.yaml "
@@ -57,7 +59,7 @@ def gate(job: Job, gating: Gating, subject: Subject) -> Outcome:
         return unaffected(job, stamp)
 
     prepare(job)
-    earlier, spent = earlier_attempts(job, stamp)
+    earlier, spent = earlier_attempts(job, stamp, statuses)
     options = RunOptions(
         baseline=base.baseline.run if base.baseline else None,
         whole=gating.records,

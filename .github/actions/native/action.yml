@@ -61,31 +61,14 @@ runs:
   steps:
     - id: install
       shell: bash
-      env:
-        PIP_DISABLE_PIP_VERSION_CHECK: "1"
-        PIP_ROOT_USER_ACTION: ignore
       run: |
         python=$(command -v python || command -v python3)
         if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
           echo "::error::Oloproof needs Python 3.11 or later. Add actions/setup-python before it."
           exit 2
         fi
-        home="$RUNNER_TEMP/oloproof"
-        locked=(--quiet --require-hashes -r)
-        locks="$GITHUB_ACTION_PATH/../../../requirements"
-        "$python" -m venv --without-pip "$home"
-        own="$home/bin/python"
-        [ -x "$own" ] || own="$home/Scripts/python"
-        uv="$home/uv/bin/uv"
-        # uv is several times faster than pip, but it does not read a mirror's pip.conf.
-        if ! { "$python" -m pip install --upgrade --target "$home/uv" "${locked[@]}" "$locks/uv.txt" &&
-          "$uv" pip install --no-config --python "$own" "${locked[@]}" "$locks/runtime.txt"; }; then
-          "$own" -m ensurepip > /dev/null
-          "$own" -m pip install "${locked[@]}" "$locks/runtime.txt"
-          uv=""
-        fi
+        own=$("$python" -I "$GITHUB_ACTION_PATH/../../../oloproof/installer.py" "$RUNNER_TEMP/oloproof")
         echo "own=$own" >> "$GITHUB_OUTPUT"
-        echo "uv=$uv" >> "$GITHUB_OUTPUT"
         echo "users=$("$python" -c 'import sys; print(sys.executable)')" >> "$GITHUB_OUTPUT"
     - id: gate
       shell: bash
@@ -94,7 +77,6 @@ runs:
       env:
         OWN_PYTHON: ${{ steps.install.outputs.own }}
         OLOPROOF_PYTHON: ${{ steps.install.outputs.users }}
-        OLOPROOF_UV: ${{ steps.install.outputs.uv }}
         OLOPROOF_UPLOAD: step
         INPUT_CONFIG: ${{ inputs.config }}
         INPUT_POLICY: ${{ inputs.policy }}
