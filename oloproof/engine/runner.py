@@ -25,7 +25,7 @@ from oloproof.engine.scheduler import EarlyStop, Scheduler, Step
 from oloproof.engine.shards import Shard
 from oloproof.evaluators.base import GradingContext
 from oloproof.features import preload
-from oloproof.files import media_root
+from oloproof.files import ProjectFiles, media_root
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.model.errors import RunInterruptedError
 from oloproof.model.policy import GateOptions
@@ -47,6 +47,8 @@ class RunOptions:
     """Record all that a baseline needs: every case, and under `auto` enough rounds."""
     shard: Shard | None = None
     wait_s: float | None = None
+    system_files: ProjectFiles | None = None
+    """Where a function system's code is, if it is not in the suite's folder."""
     gate: GateOptions = field(default_factory=GateOptions)
     """How the run will be decided, which tells it when it may stop."""
     observer: Observer = field(default_factory=Observer)
@@ -218,7 +220,7 @@ async def _run(suite: Suite, options: RunOptions) -> Run:
         sources = [m.source for m in suite.outline.metrics if not m.graded and m.source != LATENCY]
         context = SystemContext(
             name=suite.config.project,
-            files=suite.files,
+            files=options.system_files or suite.files,
             cases=suite.cases,
             sources=tuple(sorted(set(sources))),
             observer=options.observer,

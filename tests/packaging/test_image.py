@@ -80,7 +80,7 @@ def video_suite(project):
         from oloproof import current_case, media_file
         def film(case):
             path, clip = f"/tmp/{case['n']}.mp4", f"testsrc=duration={case['n'] + 1}:size=64x48"
-            subprocess.run(["ffmpeg", "-y", "-v", "error", "-f", "lavfi", "-i", clip, path], check=True)
+            subprocess.run(["ffmpeg", "-y", "-f", "lavfi", "-i", clip, path], check=True)
             current_case().media(media_file(path))
     """
     project.write("app.py", source)
