@@ -19,7 +19,7 @@ from pydantic import PlainValidator, WithJsonSchema
 
 from oloproof.files import ProjectFiles
 from oloproof.model.case import Failure
-from oloproof.model.errors import ConfigError, ExitCode, MissingEvidenceError, OloproofError
+from oloproof.model.errors import ConfigError, ExitCode, OloproofError
 from oloproof.secrets import excerpt, scrub_message
 from oloproof.usercode.declarations import declaration_of
 from oloproof.usercode.fingerprint import function_digest, source_digest
@@ -289,12 +289,4 @@ async def ask(function: UserFunction, question: CallRequest) -> CallResult:
         raise (ConfigError if exit_code == ExitCode.CONFIGURATION else OloproofError)(message)
     if failure := answer.failure:
         return replace(answer, failure=replace(failure, detail=excerpt(failure.detail, 1000)))
-    return answer
-
-
-async def answer_of(function: UserFunction, question: CallRequest) -> CallResult:
-    """Like `ask`, but a failure raises MissingEvidenceError."""
-    answer = await ask(function, question)
-    if failure := answer.failure:
-        raise MissingEvidenceError(failure.kind, failure.summary, failure.detail)
     return answer

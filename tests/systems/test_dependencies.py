@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support.processes import clean_environment
-from tests.support.project import NONE_BREAK
+from tests.support.project import NO_FAILURES, NONE_BREAK
 
 APP = """
     import importlib, json, os, pathlib
@@ -55,6 +55,7 @@ def test_an_edit_to_a_file_that_the_evaluator_opens_needs_review(project, tolera
 def test_a_stored_verdict_does_not_outlive_the_file_that_it_came_from(project):
     with_check(project, "int((HERE / 'prompts' / ('tol' + '.txt')).read_text())")
     project.write("prompts/tol.txt", "-1")
+    project.policy(NO_FAILURES)
     assert project.cli("run", "--reuse", "--json").json["metrics"]["correct"]["passed"] == 0
 
 

@@ -16,12 +16,14 @@ PUBLIC = {
     "CaseMove": "criteria",
     "CaseRecord": "id input_digest reference_digest reference_files group_id excluded labels",
     "Change": "id detail",
+    "Check": "title",
     "Decision": "reason accepted_by",
     "Difference": "method",
     "Estimate": "method",
     "Execution": "digest",
     "Failure": "kind summary",
     "GateOptions": "accepted_by overridable",
+    "Imported": "tool stamps model_graded skipped left_out",
     "LabelledVerdict": "key unit",
     "Mark": "metric scope run_id commit",
     "MediaItem": "mime_type sha256",
@@ -88,7 +90,13 @@ def test_a_withheld_measure_is_missing_evidence_and_a_token_count_still_compares
         {"id": "cost", "type": "mean", "source": "reply.usage.total_tokens", "range": [0, 99]},
     ]
     rules = [
-        {"id": metric, "metric": metric, "kind": "non_inferiority", "margin": margin}
+        {
+            "id": metric,
+            "metric": metric,
+            "kind": "non_inferiority",
+            "margin": margin,
+            "direction": "max",
+        }
         for metric, margin in [("pay", 50000), ("cost", 50)]
     ]
     project.suite(service.url, 40, rules, metrics=metrics, egress=[], slices=["metadata.who"])
