@@ -7,10 +7,11 @@ import re
 import ssl
 import time
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Self
 
 import certifi
@@ -64,6 +65,10 @@ class ConnectionFailedError(MissingEvidenceError):
     latency_ms = 0.0
 
 
+Supervisor = Callable[[Callable[[], Awaitable[Reply]], bool], Awaitable[Reply]]
+"""Makes one try by calling its first argument. The second says whether it is repeatable."""
+
+
 def worth_retrying(reply: Reply) -> bool:
     return reply.status in _RETRY_STATUSES
 
@@ -85,6 +90,7 @@ class Client:
         per_second: float | None = None,
         retryable: Callable[[Reply], bool] = worth_retrying,
         notice: Callable[[str], None] = lambda _: None,
+        supervisor: Supervisor = lambda send, _repeatable: send(),
     ) -> None:
         """`peer` names the other side in messages. The pause between tries doubles each time."""
         self._peer = peer
@@ -94,6 +100,7 @@ class Client:
         self._max_bytes = max_bytes
         self._retryable = retryable
         self._notice = notice
+        self._supervisor = supervisor
         self._pacer = _Pacer(per_second)
         self._transports: dict[tuple[str, bytes], AiohttpTransport] = {}
 
@@ -112,39 +119,39 @@ class Client:
         A timeout is not retried, since the server may still be doing the work. A request that
         is not `repeatable` is sent again only after a 429, which says that nothing was done.
         """
-        retries, spent_ms, paused_s = 0, 0.0, 0.0
+        send = partial(self.send_once, request, until)
+        tries, retries, spent_ms, paused_s = 0, 0, 0.0, 0.0
         while True:
             try:
-                reply = await self.send_once(request, until)
+                reply = await self._supervisor(send, repeatable)
             except MissingEvidenceError as error:
-                error.retries = retries
-                if not (isinstance(error, ConnectionFailedError) and repeatable):
-                    raise
-                if retries >= self._retries:
+                retries = error.retries = retries + error.retries
+                may_retry = repeatable and tries < self._retries
+                if not (may_retry and isinstance(error, ConnectionFailedError)):
                     raise
                 spent_ms += error.latency_ms
-                pause: float | None = _backoff(self._first_pause_s, retries)
+                pause: float | None = _backoff(self._first_pause_s, tries)
             else:
-                spent_ms += reply.latency_ms
-                reply.latency_ms, reply.retries = spent_ms, retries
-                retry = self._retryable(reply) and (repeatable or reply.status == 429)
-                pause = self._pause_after(reply, paused_s) if retry else None
+                retries = reply.retries = retries + reply.retries
+                spent_ms = reply.latency_ms = spent_ms + reply.latency_ms
+                may_retry = self._retryable(reply) and (repeatable or reply.status == 429)
+                pause = self._pause_after(reply, tries, paused_s) if may_retry else None
             if pause is None:
                 return reply
             await asyncio.sleep(pause)
-            retries, paused_s = retries + 1, paused_s + pause
+            tries, retries, paused_s = tries + 1, retries + 1, paused_s + pause
 
-    def _pause_after(self, reply: Reply, paused_s: float) -> float | None:
+    def _pause_after(self, reply: Reply, earlier_tries: int, paused_s: float) -> float | None:
         """Seconds to wait before sending a refused request again, or None to give up."""
-        asked = _retry_after(reply.headers)
+        asked = retry_after(reply.headers)
         if asked is None and reply.status != 429:
-            may_retry = reply.retries < self._retries
-            return _backoff(self._first_pause_s, reply.retries) if may_retry else None
-        if reply.retries >= self._retries * _ASKED_TO_WAIT_FACTOR:
+            may_retry = earlier_tries < self._retries
+            return _backoff(self._first_pause_s, earlier_tries) if may_retry else None
+        if earlier_tries >= self._retries * _ASKED_TO_WAIT_FACTOR:
             return None
         if asked is None:
             may_retry = paused_s < RATE_LIMIT_PATIENCE_S
-            return _backoff(2 * self._first_pause_s, reply.retries) if may_retry else None
+            return _backoff(2 * self._first_pause_s, earlier_tries) if may_retry else None
         if asked > MAX_WAIT_S:
             return None
         if self._pacer.hold(asked):
@@ -204,7 +211,7 @@ def _backoff(first_pause_s: float, retries: int) -> float:
     return min(_MAX_PAUSE_S, first_pause_s * 2.0**retries) * random.uniform(0.75, 1.25)
 
 
-def _retry_after(headers: httpx.Headers) -> float | None:
+def retry_after(headers: httpx.Headers) -> float | None:
     """Seconds the server asked for, as a number or a date."""
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)

@@ -9,20 +9,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-import httpx
+from msgspec.structs import replace
 
 from oloproof import features
-from oloproof.http_client import Client, Reply
+from oloproof.http_client import Client
 from oloproof.model.case import Case, Execution, Failure, MediaItem
 from oloproof.model.errors import MissingEvidenceError, OloproofError
 from oloproof.model.run import LATENCY, SystemInfo
 from oloproof.model.values import ABSENT, as_text, digest, lookup, parse_json
 from oloproof.secrets import excerpt
 from oloproof.systems.base import System, SystemContext, read_measures
-from oloproof.systems.reply import END_OF_STREAM, Content, read_content, status_error
+from oloproof.systems.concurrency import MOST_IN_FLIGHT, AdaptiveLimit
+from oloproof.systems.conversation import Conversation, turns_of
+from oloproof.systems.reply import END_OF_STREAM, Content, read_content, read_state, status_error
 from oloproof.systems.request import RequestBuilder, shown_url
 from oloproof.systems.settings import SystemSettings
-from oloproof.systems.template import values_of
+from oloproof.systems.template import Values, values_of
 
 DEFAULT_READY_WAIT_S = 30
 _HEAD_TIMEOUT_S = 3
@@ -47,15 +49,19 @@ class _Exchange:
     media: list[MediaItem] = field(default_factory=list)
     latency_ms: float = 0.0
     retries: int = 0
+    step: str = ""
+    """Which request of a conversation is being made, for the message if it fails."""
 
 
 class HttpSystem(System):
     def __init__(self, settings: SystemSettings, context: SystemContext) -> None:
         assert settings.http
+        super().__init__(context)
         self._http, self._context = settings.http, context
         self._requests = RequestBuilder(self._http)
         self._version = settings.declared_version
         self._version_seen = False
+        self._is_conversation = bool(self._http.turns or self._http.after)
         self._streak = _FailureStreak()
         self._given_up: Failure | None = None
         self._probe_answers: dict[tuple[str, int], Execution] = {}
@@ -66,6 +72,9 @@ class HttpSystem(System):
             "per_second": self._http.rate_limit,
             "notice": context.observer.notice,
         }
+        if context.concurrency == "auto" and not context.is_timed:
+            self.slots = AdaptiveLimit(options["timeout_s"])
+            self.most_in_flight, options["supervisor"] = MOST_IN_FLIGHT, self.slots.supervise
         self._media: Any = None
         if self._http.media:
             self._media = features.hook("http_media")(
@@ -96,37 +105,61 @@ class HttpSystem(System):
             return Execution(
                 failure=Failure(failure.kind, failure.summary, "not called after that")
             )
-        execution = self._probe_answers.pop((case.id, replicate), None) or await self._ask(case)
+        execution = self._probe_answers.pop((case.id, replicate), None) or await self._ask(
+            case, replicate
+        )
         if self._streak.shows_outage(case.id, execution) and execution.failure:
             self._give_up(execution.failure)
         return execution
 
-    async def _ask(self, case: Case) -> Execution:
+    async def _ask(self, case: Case, replicate: int) -> Execution:
         exchange = _Exchange()
         try:
+            values = values_of(case, session=str(uuid.uuid4()), replicate=replicate)
             with_files = None
             if self._media:
                 loaded, exchange.media = await self._media.load_inputs(case)
-                with_files = loaded and values_of(loaded)
-            request = self._requests.build(values_of(case), with_files)
-            output, document = await self._read(await self._send(request, exchange), exchange)
+                with_files = loaded and values | values_of(loaded)
+            ask = self._converse if self._is_conversation else self._ask_once
+            output, document = await ask(values, with_files, exchange)
         except MissingEvidenceError as error:
+            where_and_why = exchange.step, error.failure.detail
+            failure = replace(error.failure, detail=": ".join(filter(None, where_and_why)))
             inputs = tuple(item for item in exchange.media if item.role == "input")
-            return Execution(None, error.failure, inputs, retries=exchange.retries + error.retries)
+            return Execution(None, failure, inputs, retries=exchange.retries + error.retries)
         measures = {LATENCY: round(exchange.latency_ms, 3)}
         if self._context.sources:
             measures |= read_measures(self._context.sources, output=output, reply=document)
         return Execution(output, None, tuple(exchange.media), measures, retries=exchange.retries)
 
-    async def _send(self, request: httpx.Request, exchange: _Exchange) -> Reply:
-        reply: Reply = await self._client.send(
-            request, END_OF_STREAM if self._http.stream else None
-        )
+    async def _converse(
+        self, values: Values, with_files: Values | None, exchange: _Exchange
+    ) -> Content:
+        """Send each turn in order, and then ask for the end state."""
+        conversation, turns = Conversation(), turns_of(with_files or values, self._http.turns)
+        for number, turn in enumerate(turns, 1):
+            exchange.step, said = f"turn {number} of {len(turns)}", conversation.say(turn)
+            content = await self._ask_once(
+                values | said, with_files and with_files | said, exchange
+            )
+            conversation.hear(*content)
+        state = None
+        if after := self._http.after:
+            exchange.step = "the `after` request"
+            request = self._requests.after(values | said)
+            reply = await self._client.send(request, repeatable=after.method == "GET")
+            exchange.retries += reply.retries
+            state = read_state(reply)
+        return Content(*conversation.ending_in(state))
+
+    async def _ask_once(
+        self, values: Values, with_files: Values | None, exchange: _Exchange
+    ) -> Content:
+        request = self._requests.build(values, with_files)
+        until = END_OF_STREAM if self._http.stream else None
+        reply = await self._client.send(request, until, repeatable=not self._is_conversation)
         exchange.latency_ms += reply.latency_ms
         exchange.retries += reply.retries
-        return reply
-
-    async def _read(self, reply: Reply, exchange: _Exchange) -> Content:
         is_file = self._media and self._media.is_file(reply)
         content = Content(None, None) if is_file else read_content(reply, self._http)
         if self._http.version_path:
@@ -141,6 +174,8 @@ class HttpSystem(System):
         if not self._given_up:
             self._given_up = failure
             self.outage = f"Stopped calling {self.info.target}: {failure.summary}."
+        if isinstance(self.slots, AdaptiveLimit):
+            self.slots.release_all()
 
     def _check_version(self, document: Any) -> None:
         value = lookup(document, self._http.version_path)
@@ -206,7 +241,7 @@ class HttpSystem(System):
 
     async def _probe_with(self, case: Case) -> None:
         """Ask a case, and raise if the service is not up. The run uses the answer."""
-        execution = await self._ask(case)
+        execution = await self._ask(case, 0)
         if (failure := execution.failure) and _NOT_UP.search(failure.summary):
             raise MissingEvidenceError(failure.kind, failure.summary, failure.detail)
         self._probe_answers[case.id, 0] = execution

@@ -39,7 +39,7 @@ def read_content(reply: Reply, settings: HttpSettings) -> Content:
     if _is_stream(reply, settings):
         output, document = _read_stream(reply, settings)
     else:
-        document = read_document(reply, may_be_text=not settings.output_path)
+        document = _read_document(reply, may_be_text=not settings.output_path)
         output = lookup(document, settings.output_path)
     if output is ABSENT:
         output = _absent_output(document, settings.output_path or "")
@@ -50,7 +50,14 @@ def read_content(reply: Reply, settings: HttpSettings) -> Content:
     return Content(output, document)
 
 
-def read_document(reply: Reply, may_be_text: bool) -> Any:
+def read_state(reply: Reply) -> Any:
+    """The whole reply to an `after` request. An empty one is null."""
+    if not 200 <= reply.status < 300:
+        raise status_error(reply)
+    return _read_document(reply, may_be_text=True) if reply.body else None
+
+
+def _read_document(reply: Reply, may_be_text: bool) -> Any:
     document = parse_json(reply.body)
     if document is ABSENT and b"\0" in (head := reply.body[:HEAD_BYTES]) and format_of(head):
         raise _unusable(reply, "is a media file; to record it, set system.http.media: true")

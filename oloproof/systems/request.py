@@ -4,7 +4,7 @@ import base64
 import os
 import re
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit, urlunsplit
+from urllib.parse import quote, urljoin, urlsplit, urlunsplit
 
 import httpx
 import msgspec
@@ -14,9 +14,10 @@ from oloproof.http_client import USER_AGENT
 from oloproof.model.errors import ConfigError
 from oloproof.model.values import as_text, digest, values_in
 from oloproof.settings import VARIABLE, required_variable
-from oloproof.systems.settings import HttpSettings
-from oloproof.systems.template import expand, fill, fill_text, has_placeholders, map_text
+from oloproof.systems.settings import HttpSettings, SystemSettings
+from oloproof.systems.template import Values, expand, fill, fill_text, has_placeholders, map_text
 
+_ANY_REPLY = "application/json, */*"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _PUBLIC_NAME = re.compile(
     r"(?i)(^|[-_])(sha|commit|rev(ision)?|version|ref|tag|branch|model|deployment|env(ironment)?"
@@ -39,14 +40,15 @@ class RequestBuilder:
 
     def __init__(self, settings: HttpSettings) -> None:
         self._settings = settings
-        self._url_template = _expand(settings.url, "url")
+        self._url_template = expand_variables(settings.url, "url")
         url = parse_url(self._url_template)
         if has_placeholders(urlsplit(self._url_template).netloc):
             raise ConfigError("system.http.url: a case may fill the path, but not the host.")
-        self._query = {k: _expand(v, f"query.{k}", k) for k, v in settings.query.items()}
+        self._query = {k: expand_variables(v, f"query.{k}", k) for k, v in settings.query.items()}
         self._headers = self._build_headers(url)
-        self._body = map_text(settings.body, lambda text, key: _expand(text, "body", key))
+        self._body = map_text(settings.body, lambda text, key: expand_variables(text, "body", key))
         self.url = url.copy_with(userinfo=b"")
+        self._after_url = self._resolve_after(settings.after.url) if settings.after else ""
         self._fills_url = has_placeholders([self._url_template, self._query])
         self._fills_headers = has_placeholders(self._headers)
         self._fixed_url = _with_query(self.url, self._query)
@@ -54,7 +56,7 @@ class RequestBuilder:
 
     def _build_headers(self, url: httpx.URL) -> dict[str, str]:
         headers = {
-            "accept": "text/event-stream" if self._settings.stream else "application/json, */*",
+            "accept": "text/event-stream" if self._settings.stream else _ANY_REPLY,
             "user-agent": USER_AGENT,
         }
         if self._settings.method != "GET":
@@ -64,13 +66,24 @@ class RequestBuilder:
             secrets.register(credentials)
             headers["authorization"] = f"Basic {credentials}"
         for name, template in self._settings.headers.items():
-            value = headers[name.lower()] = _expand(template, f"headers.{name}", name).strip()
+            value = headers[name.lower()] = expand_variables(
+                template, f"headers.{name}", name
+            ).strip()
             if not _HEADER_NAME.fullmatch(name) or not value.isprintable():
                 raise ConfigError(
                     f"system.http.headers.{name}: not a valid header. Remove spaces from its "
                     "name and line breaks from its value."
                 )
         return headers
+
+    def _resolve_after(self, written: str) -> str:
+        template = expand_variables(written, "after.url")
+        if "://" not in template.partition("?")[0]:
+            template = urljoin(self._url_template, template)
+        parse_url(template)
+        if has_placeholders(urlsplit(template).netloc):
+            raise ConfigError("system.http.after.url: a case may fill the path, but not the host.")
+        return template
 
     @property
     def identity(self) -> str:
@@ -87,14 +100,16 @@ class RequestBuilder:
             public(settings.query, self._query),
             public(settings.headers, self._headers),
         )
-        return digest(str(self.url), (settings.method, self._body, query, headers))
+        sent = [settings.method, self._body, query, headers]
+        if settings.turns or settings.after:
+            sent += [settings.turns, self._after_url, settings.after and settings.after.method]
+        return digest(str(self.url), sent)
 
-    def build(self, values: dict[str, Any], with_files: dict[str, Any] | None) -> httpx.Request:
+    def build(self, values: Values, with_files: Values | None) -> httpx.Request:
         """`with_files` are the values with each file's content, which only the body may hold."""
         settings, headers, url = self._settings, self._fixed_headers, self._url_for(values)
         if self._fills_headers:
-            filled = {k: fill_text(v, values, _one_line) for k, v in self._headers.items()}
-            headers = httpx.Headers(filled, encoding="utf-8")
+            headers = self._filled_headers(values)
         if settings.method == "GET":
             return httpx.Request("GET", url, headers=headers)
         values = with_files or values
@@ -110,6 +125,20 @@ class RequestBuilder:
         )
         request.read()
         return request
+
+    def after(self, values: Values) -> httpx.Request:
+        """The request for the end state. Only the system's origin gets its headers and query."""
+        assert self._settings.after
+        method = self._settings.after.method
+        url = httpx.URL(fill_text(self._after_url, values, _path_segment)).copy_with(userinfo=b"")
+        if (url.scheme, url.netloc) != (self.url.scheme, self.url.netloc):
+            return httpx.Request(method, url, headers={"accept": _ANY_REPLY})
+        headers = self._filled_headers(values)
+        headers["accept"] = _ANY_REPLY
+        headers.pop("content-type", None)
+        own_query = self._url_for(values).params if self._fills_url else self._fixed_url.params
+        query = {k: v for k, v in own_query.items() if k not in url.params}
+        return httpx.Request(method, _with_query(url, query), headers=headers)
 
     def probe(self) -> httpx.Request:
         """A request that shows whether the service is up, without running a case."""
@@ -131,6 +160,10 @@ class RequestBuilder:
         url = _with_query(url, query)
         return httpx.Request(method, url, headers=httpx.Headers(headers, encoding="utf-8"))
 
+    def _filled_headers(self, values: Values) -> httpx.Headers:
+        filled = {k: fill_text(v, values, _one_line) for k, v in self._headers.items()}
+        return httpx.Headers(filled, encoding="utf-8")
+
     def _encode(self, body: Any) -> bytes:
         content_type = self._headers["content-type"]
         if content_type.startswith("text/"):
@@ -139,7 +172,7 @@ class RequestBuilder:
             return str(httpx.QueryParams(_as_parameters(body))).encode()
         return msgspec.json.encode(body)
 
-    def _url_for(self, values: dict[str, Any]) -> httpx.URL:
+    def _url_for(self, values: Values) -> httpx.URL:
         if self._fills_url:
             url = httpx.URL(fill_text(self._url_template, values, _path_segment))
             query = {k: fill_text(v, values) for k, v in self._query.items()}
@@ -149,7 +182,30 @@ class RequestBuilder:
         return self._fixed_url
 
 
+def aim(system: SystemSettings, url: str) -> SystemSettings:
+    """The system's settings with its requests going to another deployment."""
+    if (http := system.http) is None:
+        return system.model_copy(
+            update={"url": _redirect(system.url, url) if system.url else url.strip()}
+        )
+    after = http.after
+    if after and _origin(after.url) == _origin(http.url):
+        after = after.model_copy(update={"url": _redirect(after.url, _origin(url))})
+    http = http.model_copy(update={"url": _redirect(http.url, url), "after": after})
+    return system.model_copy(update={"http": http})
+
+
+def _origin(url: str) -> str:
+    """The scheme and host, or the variable that stands for them if it is not set."""
+    expanded = expand(url.strip(), lambda name, _: os.environ.get(name, f"http://{name}"))
+    return urlunsplit((*urlsplit(expanded)[:2], "", "", ""))
+
+
 def redirect_url(suite_url: str, override: str) -> str:
+    return _redirect(suite_url, override)
+
+
+def _redirect(suite_url: str, override: str) -> str:
     """The URL to call in place of the suite's. A bare origin keeps the suite's path and query."""
     target = urlsplit(override.strip())
     if target.path not in ("", "/"):
@@ -192,12 +248,12 @@ def _is_credential(parameter: str, value: str) -> bool:
     return secrets.sounds_secret(parameter) or (parameter == "code" and len(value) >= 16)
 
 
-def _expand(text: str, where: str, key: str = "") -> str:
+def expand_variables(text: str, where: str, key: str = "") -> str:
     """Fill in the variables of the setting at `where`, and register the secrets among them."""
 
     def value_of(name: str, position: int) -> str:
         value = required_variable(name, f"system.http.{where} uses ${{{name}}}")
-        is_origin = where == "url" and "/" not in text[:position].partition("://")[2]
+        is_origin = where.endswith("url") and "/" not in text[:position].partition("://")[2]
         if _is_named_secret(name, value) or _is_named_secret(key, value):
             secrets.register(value)
         elif not (is_origin or _PUBLIC_NAME.search(name) or _PUBLIC_NAME.search(key)):
@@ -224,7 +280,7 @@ def _register_if_opaque(value: str, where: str) -> None:
         opaque = " " not in value and _RANDOM_RUN.search(value) is not None
     else:
         opaque = len(value) >= secrets.MIN_PART_LENGTH and not secrets.is_plain_word(value)
-    if opaque and not (where in ("url", "body") and _COMMIT.fullmatch(value)):
+    if opaque and not (where.endswith(("url", "body")) and _COMMIT.fullmatch(value)):
         secrets.register(value)
 
 

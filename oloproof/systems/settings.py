@@ -49,9 +49,17 @@ def _switch_to_block(value: Any) -> Any:
     return value
 
 
+Method = Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], Upper]
+
+
+class AfterSettings(Settings):
+    url: str = Field(min_length=1, description="A path such as /sessions/{{session}}, or a URL.")
+    method: Method = "GET"
+
+
 class HttpSettings(Settings):
     url: str = Field(min_length=1, description="The endpoint.")
-    method: Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], Upper] = "POST"
+    method: Method = "POST"
     version: Name | None = Field(None, description="What is deployed at the URL.")
     output_path: str | None = Field(None, description="Dotted path to the output in the reply.")
     parse_json: bool = Field(False, description="The output is text that holds JSON.")
@@ -63,6 +71,8 @@ class HttpSettings(Settings):
         False, description="The reply is a stream; `deltas` and `cumulative` say how to join it."
     )
     stream_event: Name | None = Field(None, description="The kind of event that holds the output.")
+    turns: Name | None = Field(None, description="The path in a case of a list of user turns.")
+    after: AfterSettings | None = Field(None, description="A last request, for the end state.")
     retries: int = Field(2, ge=0, le=10)
     rate_limit: float | None = Field(None, gt=0, description="Requests per second.")
     ready_path: str | None = Field(None, description="A path that answers 2xx once it is up.")
@@ -103,11 +113,14 @@ class SystemSettings(Settings):
     version: Name | None = Field(None, description="Names what is being tested.")
     callable: CallableSetting = Field(None, description="module:function, beside the config.")
     http: HttpSettings | None = None
+    url: str | None = Field(None, min_length=1, description="A callable's current_case().url.")
     records: Annotated[list[Literal["media/v1"]], OneOrMany] = []
     timeout_s: Seconds = Field(60, description="Deadline for one call.")
 
     @model_validator(mode="after")
     def _one_way_to_call(self) -> Self:
+        if self.url and not self.callable:
+            raise SettingError("this key is for a `callable`. Put it under `http`.", "url")
         self.require_one_of("http", "callable")
         if self.http and self.http.version and self.version not in (None, self.http.version):
             raise SettingError("differs from `http.version`. Keep one of them.", "version")

@@ -3,14 +3,18 @@
 Values go in as structure, so nothing needs escaping. `{{ 'text' }}` stands for the text itself.
 """
 
+import itertools
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from oloproof.model.case import Case
 from oloproof.model.errors import suggest
 from oloproof.model.values import ABSENT, as_text, lookup, parse_json, paths_in, texts_in
+
+Values = dict[str, Any]
+"""What placeholders are filled with, by the first step of their paths."""
 
 _LITERAL = r"\{\{\s*'(?P<literal>[^']*)'\s*\}\}"
 _PLACEHOLDER = re.compile(_LITERAL + r"|\{\{\s*(?P<path>[^{}\s\"'](?:[^{}]*[^{}\s])?)\s*\}\}")
@@ -24,9 +28,9 @@ _STRING_OR_PLACEHOLDER = re.compile(r'"(?:[^"\\]|\\.)*"|' + _PLACEHOLDER.pattern
 _JSON_START = re.compile(r'\s*(\[\s*)*(\{\s*["\'}]|\[\s*["{])')
 
 
-def values_of(case: Case) -> dict[str, Any]:
+def values_of(case: Case, **more: Any) -> Values:
     """What a template may name. `expected` is left out: a system must not see its reference."""
-    return {"id": case.id, "input": case.input, "metadata": case.metadata}
+    return {"id": case.id, "input": case.input, "metadata": case.metadata, **more}
 
 
 def map_text(template: Any, change: Callable[[str, str], Any], key: str = "") -> Any:
@@ -38,6 +42,11 @@ def map_text(template: Any, change: Callable[[str, str], Any], key: str = "") ->
     return change(template, key) if isinstance(template, str) else template
 
 
+def paths_named(template: Any) -> list[str]:
+    matches = (match for text in texts_in(template) for match in _PLACEHOLDER.finditer(text))
+    return list(dict.fromkeys(match["path"] for match in matches if match["path"]))
+
+
 def has_placeholders(template: Any) -> bool:
     return any(map(_PLACEHOLDER.search, texts_in(template)))
 
@@ -47,21 +56,35 @@ def expand(text: str, value_of: Callable[[str, int], str]) -> str:
     return _VARIABLE.sub(lambda m: value_of(m["name"], m.start()) if m["name"] else m[0], text)
 
 
-def fill_text(template: str, values: dict[str, Any], escape: Callable[[str], str] = str) -> str:
+def fill_text(template: str, values: Values, escape: Callable[[str], str] = str) -> str:
     def text_for(match: re.Match[str]) -> str:
         return escape(as_text(lookup(values, match["path"])) if match["path"] else match["literal"])
 
     return _PLACEHOLDER.sub(text_for, template)
 
 
-def fill(template: Any, values: dict[str, Any]) -> Any:
-    """A string that is only a placeholder takes the value's own type."""
+def fill(template: Any, values: Values) -> Any:
+    """A string that is only a placeholder takes the value's own type.
 
-    def value_for(text: str, _key: str) -> Any:
-        whole = _PLACEHOLDER.fullmatch(text)
-        return lookup(values, whole["path"]) if whole and whole["path"] else fill_text(text, values)
+    In a list, `{{messages}}` stands for each of the messages, so that others may come first.
+    """
+    if isinstance(template, dict):
+        return {key: fill(child, values) for key, child in template.items()}
+    if isinstance(template, list):
+        filled: list[Any] = []
+        for child in template:
+            filled += (
+                values["messages"] if _sole_path(child) == "messages" else [fill(child, values)]
+            )
+        return filled
+    if path := _sole_path(template):
+        return lookup(values, path)
+    return fill_text(template, values) if isinstance(template, str) else template
 
-    return map_text(template, value_for)
+
+def _sole_path(template: Any) -> str | None:
+    whole = _PLACEHOLDER.fullmatch(template) if isinstance(template, str) else None
+    return whole["path"] if whole else None
 
 
 def from_json_text(body: str) -> Any:
@@ -75,8 +98,15 @@ def from_json_text(body: str) -> Any:
     return parse_json(quoted.encode())
 
 
-def unfillable(template: Any, cases: Sequence[Case]) -> str | None:
-    """What is wrong, if the template has syntax that is not ours or names what a case lacks."""
+def unfillable(
+    template: Any,
+    cases: Sequence[Case],
+    examples: Callable[[Case], Iterable[Values]] = lambda case: [values_of(case)],
+) -> str | None:
+    """What is wrong, if the template has syntax that is not ours or names what a case lacks.
+
+    `examples` gives the values that each of a case's requests would be filled with.
+    """
     texts = [re.sub(_LITERAL, "", text) for text in texts_in(template)]
     for found in filter(None, map(_OTHER_SYNTAX.search, texts)):
         return (
@@ -84,9 +114,10 @@ def unfillable(template: Any, cases: Sequence[Case]) -> str | None:
             "Write a path such as {{input.question}}, or a variable such as ${NAME}. To send the "
             "text as it is, write {{ 'TEXT' }}."
         )
-    for path in dict.fromkeys(m["path"] for text in texts for m in _PLACEHOLDER.finditer(text)):
-        for case in cases:
-            if lookup(values_of(case), path) is ABSENT:
-                known = paths_in(values_of(case))
+    paths = paths_named(template)
+    for case in cases if paths else ():
+        for values, path in itertools.product(examples(case), paths):
+            if lookup(values, path) is ABSENT:
+                known = paths_in(values)
                 return f"case `{case.id}` has no `{path}`. {suggest(path, known, 'values')}"
     return None

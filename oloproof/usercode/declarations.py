@@ -86,7 +86,14 @@ class CurrentCase:
     input: Any
     metadata: dict[str, Any]
     replicate: int = 0
+    address: str | None = None
     recorded: list[MediaItem] = field(default_factory=list)
+
+    @property
+    def url(self) -> str | None:
+        """The deployment to call: `system.url`, or the URL that the run was given."""
+        urls_read.add(self.address)
+        return self.address
 
     def media(self, items: MediaItem | Iterable[MediaItem]) -> None:
         """Record files that this case received or produced."""
@@ -96,6 +103,8 @@ class CurrentCase:
             self.recorded.append(item)
 
 
+urls_read: set[str | None] = set()
+"""The URLs that user code in this process has asked for."""
 current: ContextVar[CurrentCase] = ContextVar("oloproof_case")
 
 

@@ -13,9 +13,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from hashlib import file_digest
+from io import BytesIO
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -105,7 +106,7 @@ def _digest(files: ProjectFiles, name: str) -> str:
         listed = [path.name for path in files.matching(f"{glob.escape(name)}*")]
         return digest(listed) if listed else _ABSENT
     with suppress(OSError), files.opener(files.path(name)) as file:
-        return file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[arg-type]
+        return file_digest(cast(BytesIO, file), "sha256").hexdigest()[:32]
     return _ABSENT
 
 
@@ -113,7 +114,8 @@ def helper_digests(function: Callable[..., Any]) -> dict[str, str]:
     """The digests of the user's functions and constants that a function object can reach."""
     functions: dict[str, Any] = {}
     constants: dict[tuple[str, str], Any] = {}
-    pending, seen = [function], set()
+    pending: list[Any] = [function]
+    seen = set()
     while pending:
         value = pending.pop()
         if id(value) in seen:

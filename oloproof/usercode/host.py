@@ -26,7 +26,13 @@ from oloproof.files import media_root
 from oloproof.model.case import Failure, MediaItem, Sample
 from oloproof.model.errors import MissingEvidenceError, OloproofError
 from oloproof.model.values import ABSENT, MAX_NESTING, Record, parse_json
-from oloproof.usercode.declarations import CurrentCase, Declaration, current, declaration_of
+from oloproof.usercode.declarations import (
+    CurrentCase,
+    Declaration,
+    current,
+    declaration_of,
+    urls_read,
+)
 from oloproof.usercode.fingerprint import function_digest
 
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
@@ -64,6 +70,7 @@ class CallResult(Record, frozen=True):
     latency_ms: float = 0.0
     timed_out: bool = False
     retries: int = 0
+    ignored_url: bool = False
     opened: tuple[Opened, ...] = ()
     stop: tuple[int, str] | None = None
     """The exit code and message of an error that must end the run."""
@@ -173,7 +180,13 @@ async def _answer(function: Callable[..., Any], question: CallRequest) -> CallRe
         if inspect.isawaitable(value):
             value = await value
         latency_ms = (time.perf_counter() - started) * 1000
-        return CallResult(_as_json_value(value), media=tuple(recorded), latency_ms=latency_ms)
+        url = question.case and question.case.address
+        return CallResult(
+            _as_json_value(value),
+            media=tuple(recorded),
+            latency_ms=latency_ms,
+            ignored_url=bool(url) and url not in urls_read,
+        )
     except OloproofError as error:
         return CallResult(stop=(error.exit_code, str(error)))
     except MissingEvidenceError as error:
@@ -251,7 +264,8 @@ _opened: contextvars.ContextVar[list[Opened] | None] = contextvars.ContextVar(
 def _watch_files() -> list[Opened]:
     """A list that will receive each file which code in this context reads."""
     _add_audit_hook()
-    _opened.set(opened := [])
+    opened: list[Opened] = []
+    _opened.set(opened)
     return opened
 
 
