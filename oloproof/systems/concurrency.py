@@ -55,8 +55,8 @@ class AdaptiveLimit:
         self._round = _Round(self.limit)
         self._growth = _FASTEST_GROWTH
         self._usual_latency = math.inf
-        self._relief_below: float | None = None
-        """After the limit was cut for slowness, the latency that would show that it helped."""
+        self._good_limit = self.limit
+        """The last limit at which latency was no higher than usual."""
         self._last_failed = False
         self._rounds_to_rest = self._rest = 0
 
@@ -122,15 +122,19 @@ class AdaptiveLimit:
         return reply
 
     def _next_limit(self, latency: float) -> float:
-        if self._relief_below is not None and latency > self._relief_below:
-            # Fewer calls were no faster, so it is the cases that have become slower.
-            self._usual_latency = latency
-        self._usual_latency, self._relief_below = min(self._usual_latency, latency), None
         if latency > _SLOWDOWN * self._usual_latency:
-            # By Little's law, this is how many calls the service works on while the rest queue.
-            capacity = self.limit * self._usual_latency / latency
-            self._growth, self._relief_below = _CAUTIOUS_GROWTH, latency / _CAUTIOUS_GROWTH
-            return max(capacity * _CAUTIOUS_GROWTH, min(self.limit, DEFAULT_IN_FLIGHT))
+            if self.limit > self._good_limit:
+                # By Little's law, this is how many calls the service works on while others queue.
+                capacity = self.limit * self._usual_latency / latency
+                self._growth = _CAUTIOUS_GROWTH
+                return max(capacity, self._good_limit)
+            # This limit was borne before, so it is the cases that have become slower.
+            self._usual_latency = math.inf
+        # The median of a few calls may be low by chance, so allow for its standard error.
+        usual = latency * (1 + 1 / math.sqrt(self._round.size))
+        if latency <= self._usual_latency or self.limit < self._good_limit:
+            self._good_limit = self.limit
+        self._usual_latency = min(self._usual_latency, usual)
         if self._rounds_to_rest or not self._waiting:
             self._rounds_to_rest = max(self._rounds_to_rest - 1, 0)
             return self.limit

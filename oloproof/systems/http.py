@@ -20,11 +20,10 @@ from oloproof.model.values import ABSENT, as_text, digest, lookup, parse_json
 from oloproof.secrets import excerpt
 from oloproof.systems.base import System, SystemContext, read_measures
 from oloproof.systems.concurrency import MOST_IN_FLIGHT, AdaptiveLimit
-from oloproof.systems.conversation import Conversation, turns_of
 from oloproof.systems.reply import END_OF_STREAM, Content, read_content, read_state, status_error
 from oloproof.systems.request import RequestBuilder, shown_url
 from oloproof.systems.settings import SystemSettings
-from oloproof.systems.template import Values, values_of
+from oloproof.systems.template import Conversation, Values, turns_of, values_of
 
 DEFAULT_READY_WAIT_S = 30
 _HEAD_TIMEOUT_S = 3

@@ -195,6 +195,12 @@ def aim(system: SystemSettings, url: str) -> SystemSettings:
     return system.model_copy(update={"http": http})
 
 
+def address_of(system: SystemSettings) -> httpx.URL | None:
+    """Where the system's requests go, or None for a function that is given no URL."""
+    written = system.http.url if system.http else system.url
+    return parse_url(expand_variables(written, "url")).copy_with(userinfo=b"") if written else None
+
+
 def _origin(url: str) -> str:
     """The scheme and host, or the variable that stands for them if it is not set."""
     expanded = expand(url.strip(), lambda name, _: os.environ.get(name, f"http://{name}"))

@@ -1,15 +1,20 @@
 """The `system` block of a suite."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from oloproof.files import MB
-from oloproof.model.values import ABSENT
+from oloproof.model.case import Case
+from oloproof.model.errors import suggest
+from oloproof.model.values import ABSENT, lookup, paths_in
 from oloproof.settings import Lower, Name, OneOrMany, Seconds, SettingError, Settings, Upper
-from oloproof.systems.template import from_json_text
+from oloproof.systems.template import from_json_text, paths_named, role_of, unfillable, values_of
 from oloproof.usercode.process import CallableSetting
+
+MAX_TURNS = 200
 
 
 class MediaSettings(Settings):
@@ -106,6 +111,35 @@ class HttpSettings(Settings):
         if self.stream and self.media and self.media.outputs:
             raise SettingError("cannot be read from a stream.", "media", "outputs")
         return self
+
+    def check_cases(self, cases: Sequence[Case]) -> None:
+        """Raise SettingError unless every request of every case can be filled in."""
+        templates = {key: getattr(self, key) for key in ("url", "query", "headers", "body")}
+        roots = {path.partition(".")[0] for path in paths_named(templates)}
+        sends_turn = bool(roots & {"turn", "messages"})
+        if self.turns:
+            for case in cases:
+                _check_turns(case, self.turns)
+        if self.turns and not sends_turn:
+            raise SettingError("no request holds the turn. Put {{turn}} or {{messages}} in `body`.")
+        if sends_turn and not self.turns:
+            raise SettingError("{{turn}} and {{messages}} need `turns`, such as `input.turns`.")
+        for key, template in (templates | {"after": self.after and self.after.url}).items():
+            if problem := unfillable(template, cases, self.turns):
+                raise SettingError(problem, key)
+
+
+def _check_turns(case: Case, path: str) -> None:
+    turns = lookup(values_of(case), path)
+    if turns is ABSENT:
+        problem = f"has no `{path}`. {suggest(path, paths_in(values_of(case)), 'values')}"
+    elif not (isinstance(turns, list) and 1 <= len(turns) <= MAX_TURNS):
+        problem = f"must have a list of 1 to {MAX_TURNS} turns at `{path}`."
+    elif any(role_of(turn) not in (None, "user") for turn in turns):
+        problem = f"has a message at `{path}` that is not the user's. List only the user's turns."
+    else:
+        return
+    raise SettingError(f"case `{case.id}` {problem}", "turns")
 
 
 class SystemSettings(Settings):

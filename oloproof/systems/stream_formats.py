@@ -14,7 +14,10 @@ _LABELS = frozenset({"id", "index", "type", "role", "name", "finish_reason", "mo
 
 
 class StreamError(Exception):
-    """A stream cannot be read whole. The arguments are a summary and, optionally, a detail."""
+    """A stream cannot be read whole. Only `detail` may quote it."""
+
+    def __init__(self, summary: str, detail: str = "") -> None:
+        self.summary, self.detail = summary, detail
 
 
 class Event(NamedTuple):

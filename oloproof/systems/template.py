@@ -1,4 +1,4 @@
-"""Fill a request's `{{input.x}}` placeholders and `${NAME}` variables.
+"""Fill a request's `{{input.x}}` placeholders and `${NAME}` variables, turn by turn.
 
 Values go in as structure, so nothing needs escaping. `{{ 'text' }}` stands for the text itself.
 """
@@ -6,7 +6,7 @@ Values go in as structure, so nothing needs escaping. `{{ 'text' }}` stands for 
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oloproof.model.case import Case
@@ -26,6 +26,8 @@ _OTHER_SYNTAX = re.compile(
 """What other tools' templates have and ours do not: tags, triple braces, defaults and filters."""
 _STRING_OR_PLACEHOLDER = re.compile(r'"(?:[^"\\]|\\.)*"|' + _PLACEHOLDER.pattern)
 _JSON_START = re.compile(r'\s*(\[\s*)*(\{\s*["\'}]|\[\s*["{])')
+_ANSWER_PATHS = ("choices.0.message.content", "message.content", "content", "text")
+"""Where the text of an answer is, in the replies of the common chat formats."""
 
 
 def values_of(case: Case, **more: Any) -> Values:
@@ -98,14 +100,10 @@ def from_json_text(body: str) -> Any:
     return parse_json(quoted.encode())
 
 
-def unfillable(
-    template: Any,
-    cases: Sequence[Case],
-    examples: Callable[[Case], Iterable[Values]] = lambda case: [values_of(case)],
-) -> str | None:
+def unfillable(template: Any, cases: Sequence[Case], turns: str | None = None) -> str | None:
     """What is wrong, if the template has syntax that is not ours or names what a case lacks.
 
-    `examples` gives the values that each of a case's requests would be filled with.
+    `turns` is the path of each case's turns, if it has them.
     """
     texts = [re.sub(_LITERAL, "", text) for text in texts_in(template)]
     for found in filter(None, map(_OTHER_SYNTAX.search, texts)):
@@ -116,8 +114,57 @@ def unfillable(
         )
     paths = paths_named(template)
     for case in cases if paths else ():
-        for values, path in itertools.product(examples(case), paths):
+        common = values_of(case, session="", replicate=0)
+        said = [Conversation().say(turn) for turn in turns_of(common, turns)] if turns else [{}]
+        for values, path in itertools.product((common | each for each in said), paths):
             if lookup(values, path) is ABSENT:
                 known = paths_in(values)
                 return f"case `{case.id}` has no `{path}`. {suggest(path, known, 'values')}"
     return None
+
+
+class Conversation:
+    """The turns of one case so far."""
+
+    def __init__(self) -> None:
+        self._messages: list[dict[str, Any]] = []
+        self._outputs: list[Any] = []
+        self._replies: list[Any] = []
+
+    def say(self, turn: Any) -> Values:
+        """Add a user's turn, and return the values of `{{turn}}` and `{{messages}}`."""
+        self._messages.append({"role": "user", "content": turn})
+        return {"turn": turn, "messages": list(self._messages)}
+
+    def hear(self, output: Any, reply: Any) -> None:
+        self._outputs.append(output)
+        self._replies.append(reply)
+        self._messages.append({"role": "assistant", "content": _content_of(output)})
+
+    def ending_in(self, state: Any) -> tuple[Any, Any]:
+        """The conversation's output, and the same with each whole reply in place of its output."""
+        output, replies = (
+            {"last": turns[-1], "turns": turns, "state": state}
+            for turns in (self._outputs, self._replies)
+        )
+        return output, replies
+
+
+def _content_of(output: Any) -> Any:
+    """An output as the content of a message: its text or its typed parts, or else its JSON."""
+    found = (lookup(output, path) for path in _ANSWER_PATHS if isinstance(output, dict))
+    content = next((value for value in found if value is not ABSENT), output)
+    if isinstance(content, list) and content and ABSENT not in (lookup(p, "type") for p in content):
+        return content
+    return "" if content is None else as_text(content)
+
+
+def turns_of(values: Values, path: str | None) -> list[Any]:
+    """What the user says in each turn. Without `turns`, the whole input is the only one."""
+    turns = lookup(values, path) if path else [values["input"]]
+    return [turn["content"] if role_of(turn) else turn for turn in turns]
+
+
+def role_of(turn: Any) -> Any:
+    """The role of a turn that is written as a chat message, or None."""
+    return turn.get("role") if isinstance(turn, dict) and "content" in turn else None

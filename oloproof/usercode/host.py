@@ -17,7 +17,7 @@ from functools import cache, reduce
 from importlib.util import source_from_cache
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import msgspec
 from msgspec.structs import replace
@@ -33,18 +33,9 @@ from oloproof.usercode.declarations import (
     declaration_of,
     urls_read,
 )
-from oloproof.usercode.fingerprint import function_digest
+from oloproof.usercode.dependencies import Opened, function_digest
 
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
-
-
-class Opened(NamedTuple):
-    """A file that user code read, or a folder that it listed."""
-
-    path: str
-    module: str = ""
-    line: int = 0
-    """The statement that was running, if it happened while a module was being imported."""
 
 
 class Loaded(Record, frozen=True):

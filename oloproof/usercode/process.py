@@ -22,7 +22,7 @@ from oloproof.model.case import Failure
 from oloproof.model.errors import ConfigError, ExitCode, OloproofError
 from oloproof.secrets import excerpt, scrub_message
 from oloproof.usercode.declarations import declaration_of
-from oloproof.usercode.fingerprint import function_digest, source_digest
+from oloproof.usercode.dependencies import function_digest, source_digest
 from oloproof.usercode.host import (
     MAX_ANSWER_BYTES,
     CallRequest,

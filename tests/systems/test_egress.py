@@ -106,7 +106,7 @@ def test_a_withheld_measure_is_missing_evidence_and_a_token_count_still_compares
     files = ["--markdown", "comment.md", "--junit", "junit.xml", "--out", "run.json"]
     run = project.cli("run", "--baseline", "base.json", "--json", *files)
     assert run.code == 3
-    states = {decision["rule"]: decision["state"] for decision in run.json["decisions"]}
+    states = {decision["id"]: decision["state"] for decision in run.json["decisions"]}
     assert states == {"pay": "INSUFFICIENT_EVIDENCE", "cost": "PASS"}
     left = run.out + "".join(map(project.read, ["base.json", *files[1::2]]))
     assert "Customer" not in left
