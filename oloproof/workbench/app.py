@@ -1,6 +1,9 @@
 """The web application, and the workbench that serves it on this machine."""
 
+import os
 import re
+import socket
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -87,6 +90,8 @@ def route(
             return PlainTextResponse(refusal, 403)
         person = await run_in_threadpool(site.person, request)
         if person is None and not public:
+            if not site.hosted:
+                return PlainTextResponse("Refused: another user started this workbench.", 403)
             if for_programs:
                 return PlainTextResponse("The token is absent, wrong or revoked.", 401)
             wanted = urlencode({"next": f"{request.url.path}?{request.url.query}".rstrip("?")})
@@ -153,6 +158,7 @@ def _nowhere(_: Visit) -> NoReturn:
     raise NotFoundError("There is no page at this address.")
 
 
+_SOCKET_TABLES = Path("/proc/net/tcp"), Path("/proc/net/tcp6")
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 _CHECKED_WITH_PAGE = 2_000_000
 """A larger file is checked when the browser asks for it, so that it does not hold the page up."""
@@ -173,8 +179,8 @@ class Workbench(Site):
         host = request.headers.get("host", "")
         return f"http://{host}" if _OWN_HOST.fullmatch(host) else None
 
-    def person(self, request: Request) -> str:
-        return self._by
+    def person(self, request: Request) -> str | None:
+        return None if _from_another_user(request) else self._by
 
     def why_hidden(self, item: MediaItem) -> str:
         return "" if item.size > _CHECKED_WITH_PAGE else pages.why_gone(item, self._config)
@@ -205,6 +211,19 @@ class Workbench(Site):
         if report is None or history != self.labels(visit.run, criterion):
             report = read_report(load_suite(self._config), criterion)
         return labelling.validation_page(visit, report)
+
+
+def _from_another_user(request: Request) -> bool:
+    """Whether Linux's tables of sockets say that the client is neither this user nor root."""
+    assert request.client
+    address = int.from_bytes(socket.inet_aton(request.client.host), sys.byteorder)
+    ends = rf"{address:08X}:{request.client.port:04X} \w+:{request.scope['server'][1]:04X}"
+    for table in filter(Path.exists, _SOCKET_TABLES):
+        # After both ends come the state, three counters and the owner. Only a connection that is
+        # established (01) is sure to still have its owner.
+        if found := re.search(rf"{ends} (\w+) \S+ \S+ \S+ +(\d+)", table.read_text()):
+            return found[1] != "01" or int(found[2]) not in (0, os.getuid())
+    return False
 
 
 def serve_workbench(config: Path, run_files: Sequence[Path], port: int, by: str | None) -> None:

@@ -1,4 +1,4 @@
-"""How long the workbench's pages take to open on a large run, among many runs with a full history."""
+"""How long the pages take to open on a large run, among many runs with a full history."""
 
 import random
 import statistics

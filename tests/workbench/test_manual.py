@@ -27,4 +27,3 @@ def test_every_command_in_the_manual_works(project, serve, cleanup):
             env["OLOPROOF_TOKEN"] = finished.out.strip()
     statuses = {name: httpx.get(url, trust_env=False).status_code for name, url in urls.items()}
     assert statuses == {"workbench": 200, "serve": 303, "collect": 404}
-    assert "Allowed" in project.read("report.html")

@@ -130,6 +130,15 @@ def test_only_its_own_pages_on_loopback_are_answered(project, serve, workbench):
     assert not (project.root / "judges").exists()
 
 
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid(), reason="it acts as a second user")
+def test_another_user_of_the_machine_is_refused(project, workbench):
+    port = workbench().base_url.port
+    ask = "printf 'GET / HTTP/1.0\\r\\nHost: localhost\\r\\n\\r\\n' >&3; head -1 <&3"
+    command = ["bash", "-c", f"exec 3<>/dev/tcp/127.0.0.1/{port}; {ask}"]
+    for user, status in ((0, b"200"), (65534, b"403")):
+        assert subprocess.check_output(command, user=user, cwd="/").split()[1] == status
+
+
 def test_a_file_is_served_in_ranges_and_only_while_it_is_unchanged(project, serve, workbench):
     case = f"/runs/{build_studio(project, serve)}/cases/1"
     web, voice = workbench(), project.root / "private-voice.wav"

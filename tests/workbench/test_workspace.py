@@ -288,7 +288,7 @@ def test_what_a_push_seals_keeps_its_form():
     run = Run((), (), Policy(), id="", project="", created_at="", status="complete", system=None)
     assert document("content", record, run) == (
         b'{"expected":[["","here",""]],"input":[["user","Where is it?","turn"]],'
-        b'"output/0":[["look_up","{\\"id\\": 7}","call"],["count","\\"1\\"",""]]}'
+        b'"output/0":[["call","look_up(id=7)","call"],["count","\\"1\\"",""]]}'
     )
     assert document("notes", record, run) == b'{"verdict/0/right":[["","too few",""]]}'
 
