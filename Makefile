@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q
-LOCK := uv pip compile --quiet --generate-hashes --universal --no-header --no-annotate \
+UV := $(BIN)/uv
+LOCK := $(UV) pip compile --quiet --generate-hashes --universal --no-header --no-annotate \
 	--python-version 3.11
 
-.PHONY: demo test lint test-slow test-browser test-container test-models audit bench schemas lock
+.PHONY: demo test lint test-slow test-lowest test-browser test-container test-models audit bench schemas lock
 
 demo: .venv/runtime
 	$(BIN)/python -m tests.demo
@@ -22,6 +23,14 @@ lint: .venv/dev
 test-slow: .venv/dev
 	.ci/tools ffmpeg
 	$(PYTEST) -n auto -m slow
+
+test-lowest: .venv/dev
+	.ci/tools ffmpeg openapi
+	$(UV) venv --quiet --clear --python $(BIN)/python .cache/lowest
+	$(UV) pip install --quiet --python .cache/lowest --resolution lowest-direct --editable ".[media,parquet,workbench]"
+	$(UV) pip freeze --quiet --python .cache/lowest --exclude-editable > .cache/lowest/pins.txt
+	$(UV) pip install --quiet --python .cache/lowest --constraint .cache/lowest/pins.txt --group dev
+	.cache/lowest/bin/python -m pytest -q -n auto
 
 test-browser: .venv/dev
 	.ci/tools ffmpeg chromium firefox-esr nginx

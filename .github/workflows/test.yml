@@ -24,7 +24,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test-slow, test-browser, test-container, audit]
+        target: [test-slow, test-lowest, test-browser, test-container, audit]
     steps:
       - uses: actions/checkout@v5
         with:
