@@ -224,7 +224,9 @@ def _needs_of(suite: Suite) -> dict[str, object]:
     return {
         "deployed": http is not None,
         "runs_code": http is None or any(evaluator.type == "python" for evaluator in evaluators),
-        "secrets": dict.fromkeys([*VARIABLE.findall(repr([http, *evaluators])), *keys]),
+        "secrets": dict.fromkeys(
+            [*VARIABLE.findall(repr([suite.config.system, *evaluators])), *keys]
+        ),
     }
 
 

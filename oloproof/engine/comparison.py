@@ -248,16 +248,15 @@ def run_live_baseline(
     `system` is the base branch's block, which says how that deployment expects to be called.
     """
     live = _with_system(suite, system or suite.config.system).aimed_at(url, "live")
-    http = live.config.system.http
-    assert http, "only an HTTP system can be aimed at a URL"
     if candidate and _address(candidate) in (_address(live), _address(candidate.aimed_at(url))):
         raise ConfigError(
             "The baseline's URL is the candidate's own, so it would be compared with itself. "
             "Point it at the deployment to compare with."
         )
-    # Its version is whatever happens to be deployed there, so there is none to hold it to.
-    unchecked = http.model_copy(update={"version_path": None})
-    live = _with_system(live, live.config.system.model_copy(update={"http": unchecked}))
+    if http := live.config.system.http:
+        # Its version is whatever happens to be deployed there, so there is none to hold it to.
+        unchecked = http.model_copy(update={"version_path": None})
+        live = _with_system(live, live.config.system.model_copy(update={"http": unchecked}))
     return run_suite(
         live, dataclasses.replace(options, baseline=None, whole=True, reuse=False, shard=None)
     )
@@ -265,10 +264,10 @@ def run_live_baseline(
 
 def _address(suite: Suite) -> object:
     """Where the suite's requests go, in a form that is equal however the URL was written."""
-    from oloproof.systems.request import RequestBuilder
+    from oloproof.systems.request import address_of
 
-    assert suite.config.system.http
-    url = RequestBuilder(suite.config.system.http).url
+    if (url := address_of(suite.config.system)) is None:
+        return None
     host = "localhost" if url.host in ("127.0.0.1", "::1", "0.0.0.0") else url.host.rstrip(".")
     return host, url.port, url.path.rstrip("/"), sorted(url.params.multi_items())
 

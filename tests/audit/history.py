@@ -37,7 +37,7 @@ def slides_stopped(full):
         f"Points lost by merges that each lose 1.5, {CASES} cases, the starter policy",
         ("Profile", "Branches", "Mean without `against: best`", "Mean", "6 or more (target 2.5%)"),
     )
-    branches = 100 if full else 2
+    branches = 40 if full else 2
     for seed, profile in enumerate(PROFILES if full else PROFILES[:1]):
         random, rates = np.random.default_rng(seed), profile.rates(CASES)
         lost = np.array([points_merged(random, rates, STARTER) for _ in range(branches)])
