@@ -32,7 +32,7 @@ from oloproof.importers.formats import (
     recognise,
 )
 from oloproof.model.errors import ConfigError
-from oloproof.model.policy import Inference, Policy, Rule
+from oloproof.model.policy import Policy, Rule
 from oloproof.model.run import Egress, Imported, Metric, Run, SystemInfo, new_run_id
 from oloproof.model.values import digest
 from oloproof.secrets import register_environment
@@ -261,7 +261,6 @@ def _default_policy(
             "no_regression",
             margin=_MARGIN * (metric.high - metric.low),
             direction="max" if metric.lower_is_better else None,
-            inference=Inference(about="these_cases"),
             place=DEFAULT_POLICY,
         )
         rules.append(rule)
