@@ -1,8 +1,10 @@
 """Gather rows into tests with stable ids, and turn each test into a case of the run."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from statistics import fmean
+from collections.abc import Iterator
+from functools import lru_cache
+from sys import intern
 
 from oloproof.egress import scrub_case, scrub_execution
 from oloproof.importers.formats import PASSED, Format, Part, ResultsFile, Row, Score
@@ -25,13 +27,14 @@ _NO_SCORE = Score(None)
 class Test:
     """The rows that are repeats of one test on one system."""
 
-    __slots__ = ("id", "input_digest", "name", "reference_digest", "rows", "variant")
+    __slots__ = ("digests", "id", "name", "rows", "variant")
 
-    def __init__(self, row: Row, input_digest: str, reference_digest: str) -> None:
-        self.input_digest, self.reference_digest = input_digest, reference_digest
-        self.rows: list[Row] = []
-        self.name = self.id = row.name
+    def __init__(self, name: str, digests: tuple[str, str]) -> None:
+        self.name = self.id = name
+        self.digests = digests
+        """Of its input, and of its reference and checks."""
         self.variant = ""
+        self.rows: list[Row] = []
 
 
 def _rows(file: ResultsFile, found: Format) -> Iterator[Row]:
@@ -55,27 +58,26 @@ def _rows(file: ResultsFile, found: Format) -> Iterator[Row]:
 
 def read_tests(files: list[ResultsFile], found: Format) -> tuple[list[Test], tuple[str, ...]]:
     """Gather the rows into tests with ids of their own. Also return the skipped tests' names."""
-    tests: dict[tuple[object, ...], Test] = {}
+    tests: dict[object, Test] = {}
     skipped: dict[str, None] = {}
     count = 0
     for file in files:
-        copies: Counter[tuple[object, ...]] = Counter()
+        copies: dict[object, int] = {}
         for row in _rows(file, found):
             if (count := count + 1) > MAX_RESULTS:
                 raise file.error(f"more than {MAX_RESULTS:,} results. Split them into suites.")
             asked = digest([row.task, row.name] if row.input is ABSENT else row.input)
             reference = digest([] if row.expected is ABSENT else [row.expected], row.checks)
-            key: tuple[object, ...] = row.task, row.system, row.name, asked, reference
+            key, copy = (row.task, row.system, row.name, asked, reference), 1
             if row.repeat is not None:
-                copies[key, row.repeat] += 1
-            key = *key, copies.get((key, row.repeat), 1)
-            if key not in tests:
-                tests[key] = Test(row, asked, reference)
-            tests[key].rows.append(row)
-    for key, test in list(tests.items()):
+                copies[key, row.repeat] = copy = copies.get((key, row.repeat), 0) + 1
+            if (test := tests.get((key, copy))) is None:
+                test = tests[key, copy] = Test(row.name, (asked, intern(reference)))
+            test.rows.append(row)
+    for found_under, test in list(tests.items()):
         if all(row.skipped for row in test.rows):
             skipped[as_id(test.name)] = None
-            del tests[key]
+            del tests[found_under]
     if not tests:
         cause = "every test was skipped" if skipped else "holds no results for single tests"
         raise files[0].error(f"{cause}, so there is no evidence. Check how the tool was run.")
@@ -89,22 +91,30 @@ def _name_tests(tests: list[Test], order: list[tuple[Part, ...]]) -> None:
     So a lone prompt or model may be edited, and its results still pair with the baseline's.
     """
     systems: dict[str, dict[tuple[Part, ...], None]] = defaultdict(lambda: dict.fromkeys(order))
-    contents: dict[tuple[str, str], set[tuple[str, str]]] = defaultdict(set)
+    for test in tests:
+        systems[test.rows[0].task][test.rows[0].system] = None
+    variants = {
+        (task, system): as_id("/".join(filter(None, (task, name))))
+        for task, found in systems.items()
+        for system, name in _system_names(list(found)).items()
+    }
+    # Tests that share a name but differ in content are told apart by their digests.
+    first: dict[tuple[str, str], Test] = {}
+    ambiguous = set()
+    for test in tests:
+        other = first.setdefault(key := (test.rows[0].task, test.name), test)
+        if other.digests != test.digests:
+            ambiguous.add(key)
+    taken: dict[str, int] = {}
     for test in tests:
         row = test.rows[0]
-        systems[row.task][row.system] = None
-        contents[row.task, row.name].add((test.input_digest, test.reference_digest))
-    prefixes = {task: _system_names(list(found)) for task, found in systems.items()}
-    taken: Counter[str] = Counter()
-    for test in tests:
-        row = test.rows[0]
-        test.variant = as_id("/".join(filter(None, (row.task, prefixes[row.task][row.system]))))
-        if len(contents[row.task, row.name]) > 1:
-            test.name += f" ({digest(test.input_digest, test.reference_digest)[:8]})"
+        test.variant = variants[row.task, row.system]
+        if (row.task, row.name) in ambiguous:
+            test.name += f" ({digest(*test.digests)[:8]})"
         test.id = as_id(f"{test.variant}/{test.name}" if test.variant else test.name)
-        taken[test.id] += 1
-        if taken[test.id] > 1:
-            test.id += f" #{taken[test.id]}"
+        taken[test.id] = copy = taken.get(test.id, 0) + 1
+        if copy > 1:
+            test.id += f" #{copy}"
 
 
 def _system_names(systems: list[tuple[Part, ...]]) -> dict[tuple[Part, ...], str]:
@@ -133,12 +143,13 @@ def count_replicates(tests: list[Test]) -> int:
     return min(min(counts) if is_numbered else usual, MAX_REPLICATES)
 
 
-def scores_by_variant(tests: list[Test]) -> dict[str, set[str]]:
+def scores_by_variant(tests: list[Test]) -> dict[str, frozenset[str]]:
     names: dict[str, set[str]] = defaultdict(set)
     for test in tests:
         names[test.variant].update(*(row.scores for row in test.rows))
     # A variant whose every call failed is taken to be missing every score.
-    return {variant: own or set().union(*names.values()) for variant, own in sorted(names.items())}
+    every = set().union(*names.values())
+    return {variant: frozenset(own or every) for variant, own in sorted(names.items())}
 
 
 class RecordMaker:
@@ -155,6 +166,8 @@ class RecordMaker:
         self._metrics, self._replicates, self._slice_keys = metrics, replicates, slice_keys
         self._scores_vary = found.scores_vary
         self._names = scores_by_variant(tests)
+        # Cases share these few values, which saves time and memory.
+        self._split_metrics, self._slices = lru_cache(self._split), lru_cache(self._named_slices)
         shared = Counter((test.rows[0].task, test.name) for test in tests if test.variant)
         self._shared = {key for key, count in shared.items() if count > 1}
 
@@ -162,8 +175,8 @@ class RecordMaker:
         first, count = test.rows[0], self._replicates
         names = self._names[test.variant]
         if self._scores_vary:
-            names = {name for row in test.rows for name in row.scores}
-        applied = [name for name in self._metrics if name in names or name == PASSED]
+            names = frozenset(name for row in test.rows for name in row.scores)
+        applied, excluded = self._split_metrics(names)
         # The same test on several systems is one piece of evidence about their common inputs.
         group = first.group_id
         if not group and (first.task, test.name) in self._shared:
@@ -173,40 +186,46 @@ class RecordMaker:
         case = scrub_case(
             Case(test.id, without_media(asked), without_media(first.expected), metadata, group)
         )
-        slices = {key: case.slice_value(key) for key in self._slice_keys}
-        # Combining repeats lowers a pass rate, so cases pair only if they were combined alike.
-        combined = len(test.rows) > count
+        input_digest, reference_digest = test.digests
+        if len(test.rows) > count:
+            # Combining repeats lowers a pass rate, so pair only cases that were combined alike.
+            reference_digest = digest(reference_digest, len(test.rows), count)
         return CaseRecord(
             id=test.id,
-            input_digest=test.input_digest,
-            reference_digest=digest(test.reference_digest, len(test.rows), count)
-            if combined
-            else test.reference_digest,
+            input_digest=input_digest,
+            reference_digest=reference_digest,
             group_id=group,
-            slices={key: value for key, value in slices.items() if value is not None},
-            excluded=tuple(m.id for name, m in self._metrics.items() if name not in applied),
+            slices=self._slices(*map(case.slice_value, self._slice_keys)),
+            excluded=excluded,
             case=case,
-            attempts=tuple(self._attempt(test.rows[n::count], applied) for n in range(count)),
+            attempts=tuple([self._attempt(test.rows[n::count], applied) for n in range(count)]),
         )
+
+    def _split(self, scored: frozenset[str]) -> tuple[list[str], tuple[str, ...]]:
+        """The names of the metrics that apply to a test, and the ids of those that do not."""
+        applied = [name for name in self._metrics if name in scored or name == PASSED]
+        return applied, tuple(m.id for name, m in self._metrics.items() if name not in applied)
+
+    def _named_slices(self, *values: str | None) -> dict[str, str]:
+        return {k: v for k, v in zip(self._slice_keys, values, strict=True) if v is not None}
 
     def _attempt(self, rows: list[Row], names: list[str]) -> Attempt:
         """Usually from one row. Several count as their worst, or for a score as their mean."""
         if not rows:
             return Attempt(Execution(failure=Failure("ResultError", "a repeat has no result")))
-        retries = sum(row.retries for row in rows)
+        retries = sum([row.retries for row in rows])
         for row in rows:
             if row.error is not None or row.skipped:
-                detail = (
-                    "this repeat was skipped" if row.error is None else excerpt(row.error, 1000)
-                )
+                detail = "a repeat was skipped" if row.error is None else excerpt(row.error, 1000)
                 failure = Failure("ResultError", "the tool reported an error", detail)
                 return Attempt(Execution(failure=failure, retries=retries))
         verdicts = {}
         for name in names:
             metric = self._metrics[name]
-            found = [self._score(row, name, names) for row in rows]
-            verdicts[metric.id] = _verdict(found, metric)
-        shown = min(rows, key=lambda row: bool(row.scores.get(PASSED, _NO_SCORE).value)).output
+            scores = tuple([self._score(row, name, names) for row in rows])
+            verdicts[metric.id] = _verdict(scores, metric.kind == "rate", metric.low, metric.high)
+        failures = (row for row in rows if not row.scores.get(PASSED, _NO_SCORE).value)
+        shown = next(failures, rows[0]).output
         execution = Execution(without_media(shown), digest=digest(shown), retries=retries)
         return Attempt(scrub_execution(execution), verdicts)
 
@@ -225,21 +244,20 @@ def _best(metric: Metric) -> float:
     return metric.low if metric.lower_is_better else metric.high
 
 
-def _verdict(scores: Iterable[Score], metric: Metric) -> Verdict:
-    values = []
-    worst = _NO_SCORE
-    for score in scores:
-        if score.value is None:
-            detail = excerpt(score.reason or score.rationale)
-            return Verdict("missing", failure=Failure("ResultError", "it has no score", detail))
-        values.append(score.value)
-        worst = score if score.value == min(values) else worst
-    if metric.kind == "rate" and worst.value:
-        return model.PASSED
+@lru_cache(1000)
+def _verdict(scores: tuple[Score, ...], is_rate: bool, low: float, high: float) -> Verdict:
+    values = [score.value for score in scores if score.value is not None]
+    worst = min(scores, key=lambda score: -math.inf if score.value is None else score.value)
     reason, rationale = (text and excerpt(text, 1000) for text in (worst.reason, worst.rationale))
-    if metric.kind == "rate":
-        return Verdict("failed", reason=reason, rationale=rationale)
-    mean = fmean(values)
-    within = min(max(mean, metric.low), metric.high)
-    mean = within if abs(mean - within) <= ROUNDING else mean
-    return Verdict("scored", mean, reason, rationale=rationale)
+    if worst.value is None:
+        failure = Failure("ResultError", "it has no score", reason or rationale)
+        return Verdict("missing", failure=failure)
+    if is_rate:
+        return (
+            model.PASSED if worst.value else Verdict("failed", reason=reason, rationale=rationale)
+        )
+    mean = sum(values) / len(values)
+    within = min(max(mean, low), high)
+    return Verdict(
+        "scored", within if abs(mean - within) <= ROUNDING else mean, reason, None, rationale
+    )

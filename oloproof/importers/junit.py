@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element, ParseError, iterparse
 
 from msgspec.structs import replace
 
@@ -21,11 +21,15 @@ from oloproof.model.values import MAX_NESTING
 _PASS = {PASSED: Score(True)}
 _REPEAT = re.compile(r"(?:(\[.*)-|\[)(\d{1,4})-(\d{1,4})\]")
 """The end of a name under pytest-repeat: `[2-5]` or `[PARAMETERS-2-5]` is the second of five."""
+_NO_ANSWER = re.compile(
+    r"[\w.]{0,200}(Connect|Timeout|RateLimit|Authentication|API|HTTP|URL|InternalServer|Unavailable"
+    r"|OpenAI)\w*(:|$)|KeyError: '\w*API_KEY'|TypeError: fetch failed"
+)
+"""The start of a failure in which the test got no answer to check. It is missing evidence."""
 
 
 def read(file: ResultsFile) -> Iterator[Row]:
-    from defusedxml import DefusedXmlException
-    from defusedxml.ElementTree import iterparse
+    from defusedxml import DefusedXmlException, ElementTree
 
     if file.path.stat().st_size > MAX_WHOLE_BYTES:
         raise file.error("larger than the limit of 512 MB. Turn off the capture of logs.")
@@ -35,7 +39,11 @@ def read(file: ResultsFile) -> Iterator[Row]:
     instant: set[int] = set()
     try:
         with file.path.open("rb") as stream:
-            for event, element in iterparse(stream, ("start", "end"), forbid_dtd=True):
+            # Entities can be declared only before the first element, so from there on the faster
+            # parser is safe.
+            next(ElementTree.iterparse(stream, ("start",), forbid_dtd=True))
+            stream.seek(0)
+            for event, element in iterparse(stream, ("start", "end")):
                 if event == "start":
                     path.append(element)
                     if len(path) > MAX_NESTING or not path[0].tag.startswith("testsuite"):
@@ -69,7 +77,9 @@ def _row(case: Element, file: ResultsFile) -> Row:
     row = Row(name, _PASS, metadata=metadata, repeat=1, retries=retries)
     skip = found.get("skipped")
     if "failure" in found:
-        return replace(row, scores={PASSED: Score(False, _message(found["failure"]))})
+        if _NO_ANSWER.match(message := _message(found["failure"])):
+            return replace(row, error=message)
+        return replace(row, scores={PASSED: Score(False, message)})
     if "error" in found:
         if found["error"].get("message") in ("collection failure", "internal error"):
             raise file.error(

@@ -17,7 +17,7 @@ from oloproof.importers.formats import (
     parse_time,
     read_whole,
 )
-from oloproof.model.values import as_text, digest, is_number, lookup
+from oloproof.model.values import as_text, digest, is_number
 
 _NAME = re.compile(r"samples_(?P<task>.+)_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+)")
 _GRADING = ("metric_list", "filter_list", "process_results", "doc_to_choice")
@@ -41,7 +41,7 @@ def read(file: ResultsFile) -> Iterator[Row]:
     else:
         file.made = parse_time(time[:11] + time[11:].replace("-", ":"))
     system = (Part("model", as_text(summary.get("model_name") or file.path.parent.name)),)
-    file.run_of = digest(task, system, [lookup(summary, f"config.{seed}") for seed in _SEEDS])
+    file.run_of = digest(task, system, [summary.get("config", {}).get(k) for k in _SEEDS])
     # A function in the settings may be written with its address, which differs every time.
     grading = re.sub(" at 0x[0-9a-f]+", "", as_text([about("configs").get(k) for k in _GRADING]))
     lower = {name for name, higher in about("higher_is_better").items() if higher is False}

@@ -248,7 +248,7 @@ def _metrics(
 
 
 def _default_policy(
-    metrics: dict[str, Metric], files: list[ResultsFile], variants: dict[str, set[str]]
+    metrics: dict[str, Metric], files: list[ResultsFile], variants: dict[str, frozenset[str]]
 ) -> Policy:
     """One rule for each gated metric, and one more for each variant if there are several."""
     own = [name for name, metric in metrics.items() if "all" not in metric.settings]

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,7 @@ def read(file: ResultsFile) -> Iterator[Row]:
         metrics[roles[PASSED]] = PASSED
         declared.insert(0, PASSED)
     file.gated = declared
+    roles = {role: column for role, column in roles.items() if column}
     notes = [column for column in others if column not in metrics]
     lines.reverse()
     while lines:
@@ -80,8 +82,10 @@ def read(file: ResultsFile) -> Iterator[Row]:
                 wanted = "true or false" if metric == PASSED else "a number, true or false"
                 raise ConfigError(f"{name}:{line}: `{column}` is not {wanted}. Fix or empty it.")
             scores[metric] = Score(value, "" if value == 1 else reason)
-        words = [_word(cells.get(column)) for column in (*metrics, "status")]
-        failed = _word(error) not in ("false", "0", "no", "none", "null", "nan")
+        blank = [column for column, metric in metrics.items() if scores[metric].value is None]
+        words = [_word(cells[column]) for column in (*blank, "status") if column in cells]
+        failed = error and _word(error) not in ("false", "0", "no", "none", "null", "nan")
+        failed = failed or "error" in words or "timeout" in words
         yield Row(
             name=as_text(found["id"]),
             scores=scores,
@@ -91,8 +95,8 @@ def read(file: ResultsFile) -> Iterator[Row]:
                 c.removeprefix("metadata."): cells[c] for c in notes if cells.get(c, "") != ""
             },
             output=found.get("output"),
-            error=as_text(error or "") if failed or words[-1] in ("error", "timeout") else None,
-            skipped=_number(found.get("skipped")) == 1 or any(word in _SKIPS for word in words),
+            error=as_text(error or "") if failed else None,
+            skipped=_number(found.get("skipped")) == 1 or not set(words).isdisjoint(_SKIPS),
             task=as_text(found.get("task", "")),
             system=tuple(Part(column, as_text(cells.get(column, ""))) for column in systems),
             group_id=as_text(found["group_id"]) if "group_id" in found else None,
@@ -109,6 +113,7 @@ def _lines(path: Path, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
     return table_rows(text, name, lambda column: _column(column) in _ROLES["id"], "an `id` column")
 
 
+@lru_cache(1000)
 def _column(heading: str) -> str:
     return heading.strip().lower().replace(" ", "_")
 
@@ -144,7 +149,11 @@ def _word(cell: Any) -> str:
 
 def _number(cell: Any) -> Any:
     """A cell as a number; None if it says that there is none, and ABSENT if it is other text."""
-    word = _word(cell)
+    return _parse_number(_word(cell))
+
+
+@lru_cache(1000)
+def _parse_number(word: str) -> Any:
     if found := _NUMBER.fullmatch(word):
         number = float(word.rstrip("% ").replace(",", ".")) / (100 if found["percent"] else 1)
         return number if math.isfinite(number) else ABSENT

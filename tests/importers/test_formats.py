@@ -149,13 +149,15 @@ def test_inspect_samples_keep_their_identity_and_a_changed_scorer_or_target_is_s
     assert [(r.exit_code, r.fixed) for r in map(edited, (loosen, retarget))] == [(4, ())] * 2
 
 
-def test_lm_eval_filters_are_metrics_of_one_document():
+def test_lm_eval_filters_are_metrics_of_one_document(project):
     folder = sample("lm_eval-rich").parent
     run = imported(folder / "*")
     theirs = json.loads(next(folder.glob("results_*")).read_bytes())["results"]["double"]
     assert (len(run.cases), run.replicates) == (3, 1)
     for name in ("exact_match,first", "exact_match,digits"):
         assert counts(run, name)[0] / 3 == pytest.approx(theirs[name])
+    alone = project.write(sample("lm_eval-rich").name, sample("lm_eval-rich").read_bytes())
+    assert states(imported(alone)) == states(run)
 
 
 def test_pytest_repeats_reruns_skips_and_errors():
@@ -189,6 +191,17 @@ def test_removing_or_skipping_a_test_needs_review_and_an_old_skip_does_not(proje
         assert compared(after, before).exit_code == code
     expected = junit(project, "after.xml", *passing, ("hard", '<skipped type="pytest.xfail"/>'))
     assert [move.after.id for move in compared(expected, before).broke] == ["hard"]
+
+
+def test_an_outage_on_both_sides_is_no_pass(project):
+    def report(name, *messages):
+        failures = [(f"t{n}", f'<failure message="{text}"/>') for n, text in enumerate(messages)]
+        return junit(project, name, ("unit", ""), *failures)
+
+    outage = "openai.APIConnectionError: Connection error.", "KeyError: 'OPENAI_API_KEY'"
+    assert compared(report("a.xml", *outage), report("b.xml", *outage)).exit_code == 3
+    wrong = report("c.xml", "AssertionError: HTTPError: was expected", "KeyError: 'answer'")
+    assert counts(imported(wrong)) == (1, 2, 0)
 
 
 def test_parameters_are_not_taken_for_repeats_and_uneven_repeats_are_combined(project):

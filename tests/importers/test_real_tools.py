@@ -44,7 +44,10 @@ def test_our_counts_equal_theirs_and_the_regression_is_blocked(tmp_path, serve, 
         project = Project(tmp_path / version)
         pattern, printed = getattr(tools, tool)(project, serve(answer).url, COUNT)
         patterns[version] = project.root / pattern
-        assert counts(imported(patterns[version])) == THEIR_COUNTS[tool](printed), printed
+        passed, failed, missing = counts(imported(patterns[version]))
+        if tool in ("pytest", "deepeval"):
+            failed, missing = failed + missing, 0  # pytest counts an HTTP error as a failure.
+        assert (passed, failed, missing) == THEIR_COUNTS[tool](printed), printed
     assert project.cli("run", "--results", patterns["good"], "--out", "base.json").code == 0
     done = project.cli(
         "run", "--results", patterns["regressed"], "--baseline", "base.json", "--json"
