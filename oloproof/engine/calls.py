@@ -51,14 +51,13 @@ class Caller:
         system: System,
         grading: Grading,
         store: Store,
-        in_flight: int,
         reuse: bool,
         most_calls: float,
     ) -> None:
         self._system, self._grading, self._store, self._reuse = system, grading, store, reuse
-        self._slots = asyncio.Semaphore(in_flight)
+        self._slots = system.slots
         self._hits = self._misses = self._reusable = 0
-        self._in_flight, self._unsaved = in_flight, 0
+        self._in_flight, self._unsaved = system.most_in_flight, 0
         self._timer: asyncio.TimerHandle | None = None
         self._write_error: Exception | None = None
         self._most_calls, self._refused = most_calls, False

@@ -182,10 +182,9 @@ def _watching(suite: Suite, earlier: Run | None) -> Suite:
     return dataclasses.replace(suite, outline=watching(suite.outline, suite.files, earlier))
 
 
-def _workers(suite: Suite) -> int:
+def _workers(suite: Suite, in_flight: int = 8) -> int:
     """Count the cases in progress: more than the system takes, so grading never leaves it idle."""
-    limits = suite.config.concurrency
-    return limits.system + max(e.backlog(limits.judge) for e in suite.evaluators)
+    return in_flight + max(e.backlog(suite.config.concurrency.judge) for e in suite.evaluators)
 
 
 async def _start_grading(
@@ -226,6 +225,8 @@ async def _run(suite: Suite, options: RunOptions) -> Run:
             observer=options.observer,
             cleanup=cleanup,
             wait_s=options.wait_s,
+            concurrency=suite.config.concurrency.system,
+            is_timed=any(metric.source == LATENCY for metric in suite.outline.metrics),
         )
         system = await open_system(suite.config.system, context)
         plan = _plan(suite, options, system)
@@ -238,13 +239,12 @@ async def _run(suite: Suite, options: RunOptions) -> Run:
         most_calls = (
             math.ceil(plan.most_calls / (plan.shard_count or 1)) if plan.most_calls else math.inf
         )
-        in_flight = suite.config.concurrency.system
-        caller = Caller(system, grading, store, in_flight, options.reuse, most_calls)
-        if plan.auto or any(metric.source == LATENCY for metric in plan.metrics):
+        caller = Caller(system, grading, store, options.reuse, most_calls)
+        if plan.auto or context.is_timed:
             await asyncio.wrap_future(gate_loaded)  # Otherwise it slows the first calls down.
         with store.recording(plan):
             runner = _Runner(suite, options, plan, system, caller, store, tools)
-            return await runner.run(_workers(suite))
+            return await runner.run(_workers(suite, system.most_in_flight))
 
 
 def _plan(suite: Suite, options: RunOptions, system: System) -> Run:

@@ -10,7 +10,7 @@ from oloproof.model.policy import Rule
 from oloproof.model.run import Change, Metric, SuiteDefinition
 
 _SYSTEM_ALLOWANCES = ("timeout_s", "http.retries", "http.max_reply_bytes")
-_SYSTEM_CHECKS = ("http.version_path", "http.ready_path")
+_SYSTEM_CHECKS = ("http.version_path", "http.ready_path", "http.after")
 
 # How each of a rule's settings bears on how easily it passes.
 _HIGHER_IS_LOOSER = (

@@ -46,6 +46,7 @@ def count_or_auto(most: int) -> Any:
 
 
 Replicates = Annotated[int | Literal["auto"], count_or_auto(MAX_REPLICATES)]
+InFlight = Annotated[int | Literal["auto"], count_or_auto(1000)]
 
 
 class BudgetSettings(Settings):
@@ -61,7 +62,7 @@ class BudgetSettings(Settings):
 
 
 class Concurrency(Settings):
-    system: int = Field(8, ge=1, le=1000, description="Calls to the system in flight.")
+    system: InFlight = Field(8, description="Calls to the system in flight, or `auto`.")
     judge: int = Field(4, ge=1, le=1000, description="Calls to judges in flight.")
 
     @model_validator(mode="before")

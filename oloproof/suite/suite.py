@@ -25,7 +25,6 @@ from oloproof.suite.config import Config, DerivedMetric, slice_key
 from oloproof.suite.dataset import load_dataset
 from oloproof.suite.policy import PolicySource, from_here, load_policy, project_files
 from oloproof.systems.settings import SystemSettings
-from oloproof.systems.template import unfillable
 from oloproof.usercode.process import name_of
 
 _UNTYPED = re.compile(r"\s*([-+]?[0-9][0-9.,e+-]*|true|false)\s*", re.IGNORECASE)
@@ -147,17 +146,11 @@ class Suite:
 
 
 def _at_url(system: SystemSettings, url: str) -> SystemSettings:
-    from oloproof.systems.request import redirect_url
+    from oloproof.systems.request import aim
 
     if not url.strip():
         raise ConfigError("The URL to test is empty. Did the deployment fail?")
-    if system.http is None:
-        raise ConfigError(
-            "A URL was given, but the suite's system is a callable. Pass the address to it "
-            "through the environment, or use `system.http`."
-        )
-    http = system.http.model_copy(update={"url": redirect_url(system.http.url, url)})
-    return system.model_copy(update={"http": http})
+    return aim(system, url)
 
 
 def read_config(config: Path) -> tuple[ProjectFiles, YamlDocument]:
@@ -230,6 +223,8 @@ def _system_settings(system: SystemSettings) -> dict[str, Any]:
     http = system.http
     settings: dict[str, Any] = {"timeout_s": (http and http.timeout_s) or system.timeout_s}
     if http is None:
+        if system.url:
+            settings["url"] = scrub_message(system.url).partition("?")[0]
         return settings | {"callable": name_of(system.callable)}
     written = http.model_dump(mode="json", exclude_defaults=True, exclude={"version", "timeout_s"})
     written |= {"retries": http.retries, "max_reply_bytes": http.max_reply_bytes}
@@ -309,6 +304,5 @@ def _check_against_cases(
         with located(document, ("slices", index)):
             check_slice(name, cases)
     if http := config.system.http:
-        for key in ("url", "query", "headers", "body"):
-            if problem := unfillable(getattr(http, key), cases):
-                raise document.error(("system", "http", key), problem)
+        with located(document, ("system", "http")):
+            http.check_cases(cases)

@@ -17,7 +17,7 @@ _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [
         *("scipy.special", "jsonschema", "httpx_aiohttp", "github", "jinja2"),
-        *("oloproof.action.main", "oloproof.cli.commands", "oloproof.systems.function", __name__),
+        *("oloproof.action.main", "oloproof.cli.commands", "oloproof.systems.http", __name__),
     ]
 )
 _INHERITED = ("PATH", "HOME", "TMPDIR", "USER", "LANG", "LD_LIBRARY_PATH")
