@@ -44,16 +44,22 @@ _CASES_OF_RUN = f"FROM cases WHERE run = {RUN_NUMBER}"
 _CODE_VERSION = digest(
     sorted(p.stat().st_mtime_ns for p in Path(__file__).parents[1].rglob("*.py"))
 )
-
-
 _STATES = ("passed", "failed", "missing")
 
 Moves = dict[int, tuple[tuple[str, ...], str]]
 """By position, the criteria on which a case moved, and how it did."""
 
 
+class NotFoundError(ConfigError):
+    """An address names nothing that is here."""
+
+
+class NotReadyError(Exception):
+    """The page will have something to show in a moment. The message says what it waits for."""
+
+
 class Overview(Record, frozen=True):
-    """Its large parts are decoded only when a page asks for them."""
+    """What the pages need of a decided run. Its large parts are decoded only when asked for."""
 
     summary: Summary
     lists: dict[tuple[str, str], memoryview]
@@ -148,14 +154,6 @@ def _searched(record: CaseRecord) -> list[object]:
     return [value for value in values if value is not ABSENT]
 
 
-class NotFoundError(ConfigError):
-    """An address names nothing that is here."""
-
-
-class NotReadyError(Exception):
-    """The page will have something to show in a moment. The message says what it waits for."""
-
-
 class Listing(Record, frozen=True):
     """The few fields of a run's header that name it."""
 
@@ -167,6 +165,8 @@ class Listing(Record, frozen=True):
 
 
 class BrowsableStore(Store):
+    """A store that also answers the queries that only the pages make."""
+
     def rows(self, query: str, *values: object) -> list[Any]:
         with self._database:
             return self._database.execute(query, values).fetchall()

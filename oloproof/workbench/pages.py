@@ -17,7 +17,12 @@ from oloproof.gate.columns import PairedRuns
 from oloproof.media.files import CorruptMediaError, checked_path, media_file, require_ffmpeg
 from oloproof.media_formats import FORMATS, UNKNOWN_TYPE
 from oloproof.model.case import CaseRecord, MediaItem, MediaKind
-from oloproof.model.errors import ConfigError, MediaChangedError, MissingEvidenceError
+from oloproof.model.errors import (
+    ConfigError,
+    MediaChangedError,
+    MissingEvidenceError,
+    OloproofError,
+)
 from oloproof.model.run import Alignment, Run
 from oloproof.model.values import digest, lookup, texts_in
 from oloproof.report.escape import shorten
@@ -37,14 +42,18 @@ _FILTERS = ("show", "criterion", "slice", "cause", "q", "true", "answer")
 def runs(visit: Visit) -> Response:
     library, rows = visit.site.library, []
     page = visit.page_of(library.run_ids(), RUNS_PER_PAGE)
-    for header in map(library.header, page.items):
-        baseline, summary = library.own_baseline(header), None
-        with suppress(NotReadyError):
-            summary = library.overview(header, baseline, wait_s=0).summary
-        rows.append((header, baseline, summary))
+    headers = {} if page.items else {"Refresh": "2"}
+    for run in map(library.header, page.items):
+        baseline, summary, problem = library.own_baseline(run), None, ""
+        try:
+            summary = library.overview(run, baseline, wait_s=0).summary
+        except NotReadyError:
+            headers = {"Refresh": "2"}
+        except OloproofError as error:
+            problem = str(error)
+        rows.append((run, baseline, summary, problem))
     response = visit.page("runs.html", rows=rows, page=page)
-    if not rows or not all(summary for *_, summary in rows):
-        response.headers["Refresh"] = "2"
+    response.headers.update(headers)
     return response
 
 
@@ -93,7 +102,7 @@ def cases(visit: Visit) -> Response:
     library, run = visit.site.library, visit.run
     page, overview = visit.page_of(_filtered(visit), ROWS_PER_PAGE), None
     with suppress(NotReadyError):
-        overview = library.overview(run, visit.baseline, wait_s=0)
+        overview = visit.overview
     moves = overview.moves_in(visit.asked("show")) if overview else {}
     chosen = (visit.asked("criterion"),) if visit.asked("criterion") else ()
     records, rows = library.cases(run.id, page.items), {}

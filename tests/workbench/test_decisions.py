@@ -1,6 +1,7 @@
 """The pages give the decision, the counts and the case lists that the command line gives."""
 
 import re
+import time
 from collections import Counter
 
 import pytest
@@ -62,6 +63,10 @@ def test_a_run_keeps_the_policy_that_was_named_for_it(project, serve, workbench)
     assert gate_on(web.get(f"/runs/{usual}")) == ("ALLOW", 0)
     project.policy({**NO_FAILURES, "metric": "renamed"})
     assert gate_on(web.get(f"/runs/{usual}")) == ("ALLOW", 0)
+    project.write("strict.yaml", "rules: [")
+    while "Refresh" in (runs := web.get("/")).headers:
+        time.sleep(0.1)
+    assert re.search("Allow .* Error .*strict.yaml", words(runs))
 
 
 @pytest.mark.slow
