@@ -44,7 +44,13 @@ def true_f1(shares, chances):
 def bootstrap_errors(full):
     table = Table(
         "Bootstrap intervals for class metrics: how often the bound is too high, and too low",
-        ("Suite", "Macro-F1", "Its change", "Change in the last class's F1", "Macro-F1 over unseen classes too"),
+        (
+            "Suite",
+            "Macro-F1",
+            "Its change",
+            "Change in the last class's F1",
+            "Macro-F1 over unseen classes too",
+        ),
     )
     trials, random = (500 if full else 20), np.random.default_rng(0)
     for name in SUITES if full else list(SUITES)[:1]:

@@ -10,12 +10,12 @@ from tokenizers import Tokenizer
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-tokenizer.no_padding()
 session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
 
 
 def embed(text):
-    ids = np.array([tokenizer.encode(text).ids])
+    encoded = tokenizer.encode(text)
+    ids = np.array([encoded.ids[: sum(encoded.attention_mask)]])
     inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
     return session.run(None, inputs)[0][0].mean(axis=0).tolist()
 

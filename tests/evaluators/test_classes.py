@@ -30,7 +30,11 @@ def classify(true, predicted, metrics=METRICS, evaluator=EXACT, **settings):
         return predicted[n].strip()
 
     dataset = [{"id": n, "input": n, "expected": label} for n, label in enumerate(true)]
-    return evaluate(system=system, dataset=dataset, evaluators=[evaluator], metrics=metrics, **settings)
+    if metrics:
+        settings["policy"] = {"rules": [{"id": "floor", "metric": metrics[0]["id"], "min": 0.1}]}
+    return evaluate(
+        system=system, dataset=dataset, evaluators=[evaluator], metrics=metrics, **settings
+    )
 
 
 def drawn(seed, size=80):
@@ -52,7 +56,9 @@ def test_levels_and_changes_equal_scikit_learns(seed):
     true, old, new = drawn(seed)
     result = classify(true, new, baseline=classify(true, old))
     for name, labels in (("macro", LABELS), ("fraud", ["fraud"])):
-        before, after = (scores(true, p, labels=labels, average="macro", zero_division=0) for p in (old, new))
+        before, after = (
+            scores(true, p, labels=labels, average="macro", zero_division=0) for p in (old, new)
+        )
         for at, kind in enumerate(KINDS):
             metric = f"{name}_{kind}"
             assert result.metrics[metric].estimate == pytest.approx(after[at])
@@ -84,7 +90,11 @@ def test_a_missing_call_counts_at_its_worst_for_each_end():
     def bounds(*stand_ins):
         return classify(TRUE, [stand_ins[0], *PREDICTED[1:-2], *stand_ins[1:]]).metrics
 
-    missing, worst, best = bounds(None, None, None), bounds("card", "fraud", "fraud"), bounds("fraud", "card", "card")
+    missing, worst, best = (
+        bounds(None, None, None),
+        bounds("card", "fraud", "fraud"),
+        bounds("fraud", "card", "card"),
+    )
     for metric in METRICS:
         name = metric["id"]
         assert missing[name].lower <= worst[name].lower + 0.01, name
@@ -107,7 +117,10 @@ def test_a_class_metric_that_is_added_later_regrades_the_baseline():
     assert result.metrics["fraud_precision"].estimate is None
     (grown,) = confusions(result.run, result.baseline)["correct"]
     assert grown[:4] == ("fraud", "card", 3, 10)
-    assert list(predictions(result.run, "correct"))[9:11] == [(9, "fraud", "card"), (10, "card", "card")]
+    assert list(predictions(result.run, "correct"))[9:11] == [
+        (9, "fraud", "card"),
+        (10, "card", "card"),
+    ]
 
 
 @pytest.mark.parametrize(
