@@ -9,6 +9,7 @@ import textwrap
 from contextlib import ExitStack
 
 from oloproof.model.case import PASSED
+from tests.support.example import intake_service
 from tests.support.processes import ROOT, Process, clean_environment
 from tests.support.project import Project
 
@@ -108,3 +109,22 @@ def test_the_evaluator_of_the_architecture_page():
     exec(blocks("docs/architecture.md", "python")[0][1], names)
     check = names["MaxWords"](type="max_words", criterion="short", limit=2).checker(None)
     assert (check("two words", None), check("now three words", None).reason) == (PASSED, "3 words")
+
+
+def test_the_quick_start(repo, project):
+    page = "docs/quickstart.md"
+    quoted = re.findall(r"^> (.+)", (ROOT / page).read_text("utf-8"), re.MULTILINE)
+    with intake_service("--rules", "v2") as right, intake_service("--rules", "v1") as wrong:
+        project.write("cases.jsonl", blocks(page, "json")[0][1])
+        config = blocks(page, "yaml")[0][1]
+        project.write("oloproof.yaml", config.replace("http://127.0.0.1:8765/extract", right))
+        for _, body in blocks(page, "console"):
+            command, *shown = body.splitlines()
+            done = project.cli(*shlex.split(command)[2:])
+            assert (done.code, set(shown) - set(done.out.splitlines())) == (0, set()), done
+        assert repo.push(candidate_url=right).code == 0
+        assert repo.pull_request(candidate_url=wrong).code == 1
+        blocked = repo.comment
+        assert repo.pull_request(candidate_url=right).code == 0
+    assert [line for line in quoted[:-1] if line not in blocked] == [], blocked
+    assert quoted[-1] in repo.comment
