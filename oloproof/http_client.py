@@ -7,16 +7,17 @@ import re
 import ssl
 import time
 import urllib.request
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Self
 
+import aiohttp
 import certifi
 import httpx
-from httpx_aiohttp import AiohttpTransport
+import yarl
 
 from oloproof.files import MB
 from oloproof.model.errors import ConfigError, MissingEvidenceError
@@ -38,7 +39,7 @@ _EXCERPT_BYTES = 65536
 @dataclass(slots=True)
 class Reply:
     status: int
-    headers: httpx.Headers
+    headers: Mapping[str, str]
     body: bytes
     latency_ms: float
     """The time of all tries, without the pauses between them."""
@@ -46,11 +47,11 @@ class Reply:
 
     @property
     def content_type(self) -> str:
-        return str(self.headers.get("content-type", "")).partition(";")[0].strip().lower()
+        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
 
     @property
     def text(self) -> str:
-        headers = {"content-type": self.headers.get("content-type", "")}
+        headers = {b"content-type": self.headers.get("content-type", "").encode(errors="replace")}
         return httpx.Response(self.status, headers=headers, content=self.body).text
 
     def describe(self) -> str:
@@ -76,7 +77,7 @@ def worth_retrying(reply: Reply) -> bool:
 class Client:
     """Never follows a redirect and keeps no cookies, so credentials go only where they are sent.
 
-    Requests go straight to the transport: through `httpx.AsyncClient` each costs twice the CPU.
+    httpx builds the requests, and aiohttp sends them for a fraction of httpx's own CPU time.
     """
 
     def __init__(
@@ -102,14 +103,14 @@ class Client:
         self._notice = notice
         self._supervisor = supervisor
         self._pacer = _Pacer(per_second)
-        self._transports: dict[tuple[str, bytes], AiohttpTransport] = {}
+        self._sessions: dict[tuple[str, bytes], aiohttp.ClientSession] = {}
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for transport in self._transports.values():
-            await transport.aclose()
+        for session in self._sessions.values():
+            await session.close()
 
     async def send(
         self, request: httpx.Request, until: bytes | None = None, repeatable: bool = True
@@ -161,57 +162,78 @@ class Client:
     async def send_once(self, request: httpx.Request, until: bytes | None = None) -> Reply:
         """One try. `until` ends the body early, for streams that stay open after their end."""
         await self._pacer.take_turn()
-        request.headers.setdefault("user-agent", USER_AGENT)
-        transport = self._transport_for(request.url)
+        origin = request.url.scheme, request.url.netloc
+        if origin not in self._sessions:
+            self._sessions[origin] = _open_session(request.url)
         started = time.perf_counter()
         try:
-            async with asyncio.timeout(self._timeout_s):
-                response = await transport.handle_async_request(request)
-                async with aclosing(response):
-                    body = await self._read(response, until)
+            async with (
+                asyncio.timeout(self._timeout_s),
+                self._sessions[origin].request(
+                    request.method,
+                    yarl.URL(str(request.url), encoded=True),
+                    headers=request.headers.multi_items(),
+                    data=_content_of(request),
+                    allow_redirects=False,
+                ) as response,
+            ):
+                reply = Reply(response.status, response.headers, b"", 0)
+                chunks = response.content.iter_any()
+                if type(self)._read is Client._read:
+                    reply.body = await self._read_body(reply, chunks, until)
+                else:
+                    typed = {"content-type": reply.content_type}
+                    unread = httpx.Response(reply.status, headers=typed, content=chunks)
+                    reply.body = await self._read(unread, until)
         except TimeoutError:
             summary = f"{self._peer} timed out after {self._timeout_s:g} s"
             raise MissingEvidenceError("TimeoutError", summary) from None
         except MissingEvidenceError:
             raise
         except Exception as error:
-            # The transport leaves some of aiohttp's errors untranslated, such as a non-HTTP reply.
-            name = type(error).__name__ if isinstance(error, httpx.HTTPError) else None
-            summary = f"{self._peer} connection failed ({name or 'RemoteProtocolError'})"
+            is_lost = isinstance(error, aiohttp.ClientConnectionError)
+            kind = "ConnectError" if is_lost else "RemoteProtocolError"
+            summary = f"{self._peer} connection failed ({kind})"
             detail = excerpt(re.sub(r" ssl:<.*?>", "", str(error)))
             failed = ConnectionFailedError("TransientError", summary, detail)
             failed.latency_ms = (time.perf_counter() - started) * 1000
             raise failed from None
-        latency_ms = (time.perf_counter() - started) * 1000
-        return Reply(response.status_code, response.headers, body, latency_ms)
+        reply.latency_ms = (time.perf_counter() - started) * 1000
+        return reply
 
     async def _read(self, response: httpx.Response, until: bytes | None) -> bytes:
+        reply = Reply(response.status_code, response.headers, b"", 0)
+        return await self._read_body(reply, response.aiter_bytes(), until)
+
+    async def _read_body(
+        self, reply: Reply, chunks: AsyncIterator[bytes], until: bytes | None
+    ) -> bytes:
+        """Gather the decompressed body of a reply whose status and headers have arrived."""
         body = bytearray()
-        # Skip httpx's decoders when the body is not compressed: they are a tenth of a fast run.
-        plain = "content-encoding" not in response.headers
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        async for chunk in response.stream if plain else response.aiter_bytes():
+        async for chunk in chunks:
             body += chunk
             if len(body) > self._max_bytes:
-                start = Reply(response.status_code, response.headers, bytes(body), 0)
+                reply.body = bytes(body)
                 summary = f"{self._peer} reply is larger than {self._max_bytes:,} bytes"
-                raise MissingEvidenceError("ReplyError", summary, start.describe())
+                raise MissingEvidenceError("ReplyError", summary, reply.describe())
             if until and body[-64:].rstrip().endswith(until):
                 break
         return bytes(body)
 
-    def _transport_for(self, url: httpx.URL) -> AiohttpTransport:
-        origin = url.scheme, url.netloc
-        if origin not in self._transports:
-            self._transports[origin] = _open_transport(url)
-        return self._transports[origin]
+
+def _content_of(request: httpx.Request) -> object:
+    """The request's bytes, or a stream if it uploads files that should not be read into memory."""
+    if isinstance(request.stream, httpx.ByteStream):
+        return request.read() or None
+    request.headers.pop("transfer-encoding", None)  # aiohttp sets it.
+    return request.stream
 
 
 def _backoff(first_pause_s: float, retries: int) -> float:
     return min(_MAX_PAUSE_S, first_pause_s * 2.0**retries) * random.uniform(0.75, 1.25)
 
 
-def retry_after(headers: httpx.Headers) -> float | None:
+def retry_after(headers: Mapping[str, str]) -> float | None:
     """Seconds the server asked for, as a number or a date."""
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
@@ -246,27 +268,33 @@ class _Pacer:
         return starts
 
 
-def _open_transport(url: httpx.URL) -> AiohttpTransport:
+def _open_session(url: httpx.URL) -> aiohttp.ClientSession:
+    """The connections to one origin, through the proxy that the environment names for it."""
     proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
+    proxy = proxies.get(url.scheme) or proxies.get("all") or ""
     if proxy and urllib.request.proxy_bypass(url.netloc.decode()):
-        proxy = None
+        proxy = ""
     try:
-        transport = AiohttpTransport(
-            # Plain HTTP skips loading the certificates, which takes tens of milliseconds.
-            verify=_trust() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            proxy=httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}") if proxy else None,
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
-        )
-    except (OSError, ValueError, httpx.InvalidURL) as error:
+        proxy_url = yarl.URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        # Plain HTTP skips loading the certificates, which takes tens of milliseconds.
+        is_secure = url.scheme == "https" or proxy.startswith("https:")
+        trust = _trust() if is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    except (OSError, ValueError) as error:
         raise ConfigError(
             f"The environment's proxy or CA setting cannot be used ({excerpt(str(error))}). "
             "Check HTTPS_PROXY, HTTP_PROXY, SSL_CERT_FILE and REQUESTS_CA_BUNDLE."
         ) from None
-    # aiohttp would silently repeat a GET, PUT or DELETE whose connection drops.
-    transport.client = transport.get_client()
-    transport.client._retry_connection = False
-    return transport
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4, ssl=trust),
+        proxy=proxy_url,
+        headers={"user-agent": USER_AGENT},
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),
+    )
+    # Keep aiohttp from silently repeating a GET, PUT or DELETE whose connection drops.
+    session._retry_connection = False
+    return session
 
 
 def ca_bundles() -> list[str]:

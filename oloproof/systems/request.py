@@ -10,7 +10,6 @@ import httpx
 import msgspec
 
 from oloproof import secrets
-from oloproof.http_client import USER_AGENT
 from oloproof.model.errors import ConfigError
 from oloproof.model.values import as_text, digest, values_in
 from oloproof.settings import VARIABLE, required_variable
@@ -57,7 +56,6 @@ class RequestBuilder:
     def _build_headers(self, url: httpx.URL) -> dict[str, str]:
         headers = {
             "accept": "text/event-stream" if self._settings.stream else _ANY_REPLY,
-            "user-agent": USER_AGENT,
         }
         if self._settings.method != "GET":
             headers["content-type"] = "application/json"
@@ -119,12 +117,10 @@ class RequestBuilder:
             headers["content-type"], content = _encode_uploads(body, settings.media.send_as)
         else:
             content = self._encode(body)
-        # Given a stream, httpx leaves the host and length to the transport, which is faster.
-        request = httpx.Request(
+        # Given a stream, httpx leaves the host and length to aiohttp, which is faster.
+        return httpx.Request(
             settings.method, url, headers=headers, stream=httpx.ByteStream(content)
         )
-        request.read()
-        return request
 
     def after(self, values: Values) -> httpx.Request:
         """The request for the end state. Only the system's origin gets its headers and query."""
