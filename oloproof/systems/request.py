@@ -203,10 +203,6 @@ def _origin(url: str) -> str:
     return urlunsplit((*urlsplit(expanded)[:2], "", "", ""))
 
 
-def redirect_url(suite_url: str, override: str) -> str:
-    return _redirect(suite_url, override)
-
-
 def _redirect(suite_url: str, override: str) -> str:
     """The URL to call in place of the suite's. A bare origin keeps the suite's path and query."""
     target = urlsplit(override.strip())

@@ -85,7 +85,9 @@ class Simulated:
 
 @pytest.mark.parametrize("spread", [0, 0.6])
 @pytest.mark.parametrize("refusal", [None, 429, 503])
-@pytest.mark.parametrize(("capacity", "calls"), [(4, 200), (48, 1000), (400, 6000)])
+@pytest.mark.parametrize(
+    ("capacity", "calls"), [(4, 200), (48, 1000), pytest.param(400, 6000, marks=pytest.mark.slow)]
+)
 def test_it_is_nearly_as_fast_as_the_best_fixed_limit(capacity, calls, refusal, spread):
     simulated = Simulated(capacity, refusal, spread=spread)
     best = simulated.time(calls, fixed=capacity)

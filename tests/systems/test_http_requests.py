@@ -1,5 +1,6 @@
 """What is sent to a service, and how its replies are read."""
 
+import gzip
 import json
 import ssl
 
@@ -169,7 +170,8 @@ def test_a_private_authority_is_trusted_only_through_the_environment(project, se
 def test_the_environments_proxy_is_used_unless_the_host_is_exempt(project, serve):
     proxy, service = serve(answering()), serve(answering())
     project.suite(service.url + "/ask", count=1, evaluators=[ANSWER_IS_RIGHT])
-    assert project.cli("run", env={"HTTP_PROXY": proxy.url}).code == 0
+    assert project.cli("run", env={"HTTP_PROXY": proxy.url.replace("//", "//me:pw@")}).code == 0
+    assert proxy.calls[0].headers["Proxy-Authorization"] == "Basic bWU6cHc="
     assert ([call.target for call in proxy.calls], service.calls) == ([service.url + "/ask"], [])
     assert project.cli("run", env={"HTTP_PROXY": proxy.url, "NO_PROXY": "127.0.0.1"}).code == 0
     assert (len(proxy.calls), len(service.calls)) == (1, 1)
@@ -181,3 +183,14 @@ def test_each_bundle_adds_to_the_public_roots(project, monkeypatch):
     for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
         monkeypatch.setenv(variable, str(project.write(variable, trustme.CA().cert_pem.bytes())))
     assert http_client._trust().cert_store_stats()["x509_ca"] == public + 2
+
+
+def test_a_compressed_reply_is_read_and_its_size_counts_as_it_unpacks(project, serve):
+    def packed(text):
+        return Reply(gzip.compress(json.dumps(text).encode()), headers={"Content-Encoding": "gzip"})
+
+    service = serve(lambda request: packed("ok"))
+    one_case(project, service.url, "q", "ok", max_reply_bytes=5000)
+    assert project.cli("run").code == 0
+    service.answer = lambda request: packed("x" * 10**6)
+    assert "larger than 5,000 bytes" in project.cli("run").out
