@@ -5,6 +5,10 @@ labels one for the second, and their margins are added in quadrature (Zou and Do
 "Construction of confidence limits about effect measures", Statistics in Medicine 27). That is
 conservative here, because a sample that overstates the judge's mean overstates its bias too.
 
+Splitting the labels by the judge's verdict would assume that a pass is as often right in every
+run. That fails exactly when the system regresses, so the bias is instead allowed to grow with the
+fall since the labelled run.
+
 Only judges whose labels looked good get this far, so the labels' interval is drawn at a fraction
 of the allowed error. `make audit` measures the error among validated judges.
 """
