@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -38,6 +39,8 @@ def text_lines(text: str, name: str, is_key: IsKey | None) -> Iterator[Line]:
     lines = list(io.StringIO(text, newline=None))
     delimiters = "\t" + _DELIMITERS if ".tsv" in name.lower() else _DELIMITERS
     header = _find_header(lines, delimiters, is_key) if is_key else None
+    if not header and (declared := re.match(r"sep=(.)\r?\n", text)):  # Excel's hint.
+        header = 1, declared[1]
     skipped, delimiter = header or (0, _likeliest_delimiter(lines, delimiters))
     del lines[:skipped]
     if delimiter == "\t" and '"' in text and _quotes_are_text(lines):
@@ -159,6 +162,11 @@ def _cell_text(cell: Any) -> str:
     return str(cell)
 
 
+def _is_filled(line: Line) -> bool:
+    """False for an empty row, and for a code fence around a table that was pasted."""
+    return "".join(line[1]).strip() not in ("", "```", "```csv", "```tsv")
+
+
 def named_rows(
     lines: Iterable[Line], name: str, is_key: IsKey, key_column: str, numbers: Collection[int] = ()
 ) -> Iterator[tuple[int, Cells]]:
@@ -166,7 +174,7 @@ def named_rows(
 
     `key_column` describes that column in the error. `numbers` are columns to give by number too.
     """
-    filled = (line for line in lines if any(map(str.strip, line[1])))
+    filled = filter(_is_filled, lines)
     first = ""
     for number, cells in islice(filled, _HEADER_SEARCH_LINES):
         header, first = [cell.strip() for cell in cells], first or ",".join(cells)[:200]
@@ -202,9 +210,13 @@ def _refuse_repeated_columns(header: list[str], place: str) -> None:
             )
 
 
+def is_usual_heading(cell: str) -> bool:
+    return cell.strip().lower() in ("input", "question", "user_input", "query", "prompt", "text")
+
+
 def numbered_rows(lines: Iterable[Line], name: str) -> Iterator[tuple[int, Cells]]:
     """The rows of a table that has no header, with their cells numbered from 1."""
-    filled = (line for line in lines if any(map(str.strip, line[1])))
+    filled = filter(_is_filled, lines)
     top = list(islice(filled, _HEADER_SEARCH_LINES))
     if not top:
         return
@@ -213,6 +225,11 @@ def numbered_rows(lines: Iterable[Line], name: str) -> Iterator[tuple[int, Cells
         raise ConfigError(
             f"{name}:{top[0][0]}: this row has one cell, and may be a title. Remove it, or fill "
             "it in."
+        )
+    if any(map(is_usual_heading, top[0][1])):
+        raise ConfigError(
+            f"{name}:{top[0][0]}: this row looks like a header, and would become a case. Map the "
+            "columns by their headings."
         )
     width = len(top[0][1])
     for number, cells in chain(top, filled):

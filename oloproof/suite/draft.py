@@ -20,6 +20,7 @@ from oloproof.model.errors import ConfigError, suggest
 from oloproof.model.run import Observer
 from oloproof.model.values import ABSENT, as_text, lookup, paths_in
 from oloproof.secrets import scrub_message
+from oloproof.suite.csv import is_usual_heading
 from oloproof.suite.dataset import DatasetFile, dataset_files, load_dataset
 from oloproof.suite.mapping import DatasetSettings, is_remark, parse_heading
 from oloproof.systems.base import SystemContext, open_system
@@ -84,7 +85,7 @@ def _rows_path(document: Any) -> str | None:
 
 
 def _table_sample(file: DatasetFile, settings: DatasetSettings) -> list[Row]:
-    lines = (cells for _, cells in file.lines(settings.rows, None) if any(map(str.strip, cells)))
+    lines = (cells for _, cells in file.lines(settings.rows, is_usual_heading) if any(cells))
     rows = [[cell.strip() for cell in cells] for cells in islice(lines, _SAMPLE_ROWS)]
     filled = [sum(map(bool, row)) for row in rows]
     titles = next((at for at, count in enumerate(filled) if count > 1), 0)
@@ -263,6 +264,7 @@ async def draft_suite(files: ProjectFiles, path: str, url: str, observer: Observ
         f"dataset: {_flow(block)}",
         "system:\n  http:",
         *(f"    {key}: {_flow(value)}" for key, value in http.items()),
+        "concurrency: {system: auto}",
         "evaluators:",
         *(f"  - {_flow(evaluator)}" for evaluator in evaluators),
     ]

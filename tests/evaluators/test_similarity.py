@@ -89,7 +89,7 @@ def test_embeddings_are_compared_by_cosine_and_an_outage_is_missing(project, ser
 def test_a_real_model_finds_a_paraphrase_closer_than_shared_words(tmp_path):
     python = tmp_path / "bin/python"
     subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True)
-    packages = ["onnxruntime", "tokenizers", "huggingface_hub"]
+    packages = ["onnxruntime", "tokenizers<1", "huggingface_hub"]
     subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
     script = Path(__file__).with_name("embedding_server.py")
     reference = "You get your money back within ten days."

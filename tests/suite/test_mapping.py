@@ -71,6 +71,8 @@ FILES = {
     "title.csv": ("My cases,,\n\n" + CSV.replace("Q,A", "q,a"), NAMED),
     "bare.csv": (CSV.partition("\n")[2], NUMBERED),
     "bare-semicolons.csv": ('Zwölf, bitte?;0042;1,5\n"two\nlines";yes;\n', NUMBERED),
+    "fenced.csv": (f"```csv\n{CSV}```\n", NAMED),
+    "bare-hint.csv": ("sep=,\n" + CSV.partition("\n")[2], NUMBERED),
     "unnamed.csv": (CSV.replace("Q,A", "Q,"), NAMED | {"expected": 2}),
     "a.xlsx": (lambda: workbook(Notes=[["Read me"]], Cases=[["Title"], [], *GRID]), NAMED),
     "sheets.xlsx": (lambda: workbook(Old=GRID[:2], New=GRID), NAMED | {"rows": "New"}),
@@ -125,6 +127,7 @@ def test_a_key_that_is_not_mapped_keeps_its_own_column(tmp_path):
         ("a.jsonl", jsonl([*ROWS, {"A": 1}]), NAMED, ":3: this row has no input"),
         ("a.csv", "q,a\nr,s,t\n", NUMBERED, ":2: this row has 3 cells"),
         ("a.csv", "Title,\nq,a\nr,s\nt,u\n", NUMBERED, ":1: .* may be a title"),
+        ("a.csv", "Question,Answer\nq,a\n", NUMBERED, ":1: .* looks like a header"),
         ("a.csv", "q,a\n", {"input": 1, "expected": 3}, "no row has `3`"),
         ("a.json", '{"data": []}', {"rows": "date"}, "Did you mean `data`"),
         ("a.json", '{"d": [{"input": 1, "metadata": {"a": NaN}}]}', {"rows": "d"}, "NaN"),
@@ -188,11 +191,12 @@ PUBLISHED = {
     ),
     "sheet.xlsx": (
         lambda: workbook(
+            Notes=[["Read me"]],
             Tests=[
                 ["Our tests"],
                 ["Question", "Expected answer", "Owner"],
                 *((q, a, "QA") for q, a in SUMS),
-            ]
+            ],
         ),
         {q: {"result": a} for q, a in SUMS},
     ),
