@@ -16,7 +16,7 @@ OLOPROOF = [sys.executable, "-m", "oloproof"]
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [
-        *("scipy.special", "jsonschema", "httpx_aiohttp", "github", "jinja2"),
+        *("scipy.special", "jsonschema", "aiohttp", "github", "jinja2"),
         *("oloproof.action.main", "oloproof.cli.commands", "oloproof.systems.http", __name__),
     ]
 )
