@@ -170,14 +170,13 @@ def _chart(history: History, metric: Metric) -> Chart | None:
         return None
     if mark is None:
         return Chart(metric.id, readings, None, "", "")
-    if mark.best is None:
-        return Chart(
-            metric.id, readings, readings[-1].plot.estimate, mark.run_id, "The mark starts here"
-        )
-    line = scale.plot(_bounds(Level(mark.best, None, None)), ())
-    caption = f"Best {figures.value(mark.best)} at {mark.commit[:7] or mark.run_id[:14]}"
+    if best is None:
+        height = readings[-1].plot.estimate
+        return Chart(metric.id, readings, height, mark.run_id, "The mark starts here")
+    line = scale.plot(_bounds(Level(best, None, None)), ())
+    caption = f"The mark is {figures.value(best)}"
     if mark.slid:
-        caption += ", and has slid since"
+        caption += ", and the metric has slid from it"
     return Chart(metric.id, readings, line.estimate if line else None, mark.run_id, caption)
 
 

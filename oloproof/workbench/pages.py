@@ -1,6 +1,7 @@
 """The pages of runs and cases, and a case's files, converted if a browser needs that."""
 
 import subprocess
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -114,22 +115,26 @@ def cases(visit: Visit) -> Response:
         "cases.html",
         page=page,
         rows=rows,
-        names=told_apart([record.id for record in records.values()]),
+        names=_told_apart([record.id for record in records.values()]),
         overview=overview,
         criteria=[metric.id for metric in run.metrics if metric.id == metric.source],
         filters={name: visit.asked(name) for name in _FILTERS},
     )
 
 
-def told_apart(ids: Sequence[str], width: int = 44) -> dict[str, str]:
-    """Shorten each long id to the part in which it differs from the one most like it."""
+def _told_apart(ids: Sequence[str], width: int = 24) -> dict[str, str]:
+    """Shorten each long id to the part in which it differs from the one most like it.
+
+    Ids that would then look alike stay whole.
+    """
     names = {}
     for name in ids:
         starts = (commonprefix([name, other]) for other in ids if other != name)  # noqa: RUF071
         shared = max(map(len, starts), default=0)
         start = min(shared - width // 2, len(name) - width)
         names[name] = shorten("…" + name[start + 1 :] if start > 0 else name, width)
-    return names
+    counts = Counter(names.values())
+    return {name: short if counts[short] == 1 else name for name, short in names.items()}
 
 
 def case(visit: Visit) -> Response:

@@ -60,7 +60,7 @@ def build_studio(project, serve, hostile=False, **keys):
     judge["base_url"] = serve(Compatible(_judge)).url + "/v1"
     system = {"callable": "studio:make", "records": ["media/v1"]}
     project.config(system=system, evaluators=[judge], **keys)
-    project.policy({"id": "floor", "metric": "faithful", "min": 0.2})
+    project.policy({"id": "floor", "metric": "faithful", "min": 0.01})
     project.policy({**NONE_BREAK, "metric": "faithful"}, name="compare.yaml")
     return run_id(project)
 

@@ -229,18 +229,21 @@ def test_the_browser_shows_nothing_whose_sha256_is_not_the_pushed_one(project, s
     team.cli("push", "latest")
     collector = team.collect()
     allowed = {"Access-Control-Allow-Origin": team.url}
-    for path, body in [("content", '{"input":[["","swapped"]]}'), ("media/0/0", image_bytes(9))]:
-        page.route(
-            re.compile(f"{collector}/.*/{path}"),
-            lambda route, _, body=body: route.fulfill(body=body, headers=allowed),
-        )
+
+    def swap(path, body):
+        swapped = re.compile(f"{collector}/.*/{path}")
+        page.route(swapped, lambda route: route.fulfill(body=body, headers=allowed))
+
+    swap("media/0/0", image_bytes(9))
     project.write("private-voice.wav", b"altered")
     sign_in(page, team, f"/runs/{run}/cases/3")
-    expect(page.locator("#collector")).to_contain_text("does not have the sha256")
     expect(page.locator(".unshown").nth(0)).to_contain_text("does not have the sha256")
     expect(page.locator(".unshown").nth(1)).to_contain_text("has changed since the run")
     expect(page.locator("video")).to_be_visible()
     assert page.locator(".file img").get_attribute("src") is None
+    swap("content", '{"input":[["","swapped"]]}')
+    page.reload()
+    expect(page.locator("#collector")).to_contain_text("does not have the sha256")
     assert "swapped" not in page.content()
 
 

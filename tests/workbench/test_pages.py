@@ -98,7 +98,7 @@ def test_every_slice_case_and_baseline_can_be_reached_and_told_apart(project, se
     assert len(set(rows)) == 244
     names = listed(web.get(f"/runs/{new}/cases"))
     assert [name.rsplit("/", 2)[1] for name in names] == [str(n) for n in range(50)]
-    assert max(map(len, names)) <= 44
+    assert max(map(len, names)) <= 24
 
 
 def test_a_mistyped_config_is_refused(project):
@@ -153,6 +153,16 @@ def test_a_file_is_served_in_ranges_and_only_while_it_is_unchanged(project, serv
     assert "Not shown: a recorded input file has vanished" in words(page)
     assert re.findall(r"<(img|audio|video)", page.text) == ["video"]
     assert [web.get(f"{case}/media/0/{n}").status_code for n in range(4)] == [409, 409, 200, 404]
+
+
+def test_the_input_of_a_call_that_failed_is_shown(project, serve, workbench):
+    build_studio(project, serve)
+    project.write("studio.py", project.read("studio.py").replace("return {", "return 1 / 0, {"))
+    case = f"/runs/{run_id(project)}/cases/0"
+    web = workbench()
+    assert "ZeroDivisionError" in web.get(case).text
+    [image] = re.findall(r'<img src="([^"]+)', web.get(case).text)
+    assert web.get(image).content == (project.root / "private-photo.png").read_bytes()
 
 
 def test_a_run_file_opens_anywhere_and_leaves_nothing_behind(project, serve, workbench, tmp_path):
