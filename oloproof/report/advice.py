@@ -12,6 +12,7 @@ from oloproof.report.wording import (
     concerns,
     finding,
     is_loss,
+    is_owed_to_earlier_changes,
     is_regression,
     metric_of,
     subject,
@@ -106,7 +107,7 @@ def _fix(decision: Decision, result: Result) -> str:
     rule = decision.rule
     if rule.kind == "equivalence":
         return f"Undo what moved {subject(rule)}, and run again."
-    if rule.against == "best":
+    if is_owed_to_earlier_changes(decision, result):
         return f"Bring {subject(rule)} back toward its best: earlier changes' losses count too."
     if result.worsened.get(rule.metric):
         return f"Fix the cases that got worse on {subject(rule)}, and run again."

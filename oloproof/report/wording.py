@@ -135,6 +135,19 @@ def is_regression(decision: Decision) -> bool:
     return isinstance(decision.bounds, Difference) and decision.rule.kind != "equivalence"
 
 
+def is_owed_to_earlier_changes(decision: Decision, result: Result) -> bool:
+    """Whether a rule `against: best` is held back by a loss that the baseline already had."""
+    rule, bounds = decision.rule, decision.bounds
+    own = result.slices.get(scope_of(rule), result).differences.get(rule.metric)
+    if rule.against != "best" or not (bounds and own):
+        return False
+    others = (d for d in result.decisions if d.rule.metric == rule.metric and d is not decision)
+    if any(other.state == "FAIL" and other.rule.against != "best" for other in others):
+        return False
+    earlier_change = (bounds.estimate or 0) - (own.estimate or 0)
+    return (-earlier_change if rule.lower_is_better else earlier_change) < -1e-9
+
+
 def absent_baseline(result: Result) -> str | None:
     """The id of the baseline that the run remembers, if it was decided without it."""
     alignment = result.run.alignment
@@ -168,7 +181,7 @@ def cause(result: Result) -> str:
     regressed = list(filter(is_regression, failed))
     names = list(dict.fromkeys(map(_what_failed, regressed or failed)))
     listed = " and ".join(names) if len(names) == 2 else listing(names, 1)
-    if regressed and all(decision.rule.against == "best" for decision in regressed):
+    if regressed and all(is_owed_to_earlier_changes(decision, result) for decision in regressed):
         return f"{listed} fell too far below its best"
     return f"{listed} {'regressed' if regressed else 'failed'}"
 

@@ -307,8 +307,11 @@ def test_bringing_a_metric_back_toward_its_best(project, serve):
     service = serve(answering())
     project.suite(service.url, 100, [MARGIN | {"against": "best", "block_on": ["FAIL"]}])
     record(project)
+    service.answer = answering(wrong=range(24))
+    assert blocked(project, 1, "run", *BASELINE) == "Fix the cases that broke, and run again."
     service.answer = answering(wrong=range(12))
-    record(project, *BASELINE)
+    passes(project, "run", *BASELINE, "--out", "next.json")
+    (project.root / "next.json").replace(project.root / "main.json")
     service.answer = answering(wrong=range(24))
     finished = project.cli("run", *BASELINE)
     assert finished.out.startswith("Blocked: correct fell too far below its best\n")

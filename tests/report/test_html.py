@@ -83,3 +83,13 @@ def test_any_interval_fits_its_axis_in_order(values, of_changes, unbounded):
     assert 0 <= plot.lower <= plot.estimate <= plot.upper <= 100
     assert 2 <= len(plot.ticks) <= 7
     assert plot.zero == (50 if of_changes else None)
+
+
+def test_a_conversation_over_http_reads_as_turns(project, serve):
+    service = serve(lambda request: {"text": f"You said {request.json['say']}"})
+    http = {"turns": "input.turns", "body": {"say": "{{turn}}", "id": "{{session}}"}}
+    check = {"type": "contains", "criterion": "correct", "field": "last", "expected_field": None}
+    project.suite(service.url, http=http | {"output_path": "text"}, evaluators=[check])
+    project.cases([{"input": {"turns": ["hello", "bye"]}, "expected": "bye"}])
+    turns = "user hello assistant You said hello user bye assistant You said bye"
+    assert turns in words(report(project, run_id(project)))
