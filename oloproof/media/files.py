@@ -10,6 +10,7 @@ import os
 import shutil
 import stat
 import subprocess
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
-from oloproof.features import require_extra
+from oloproof.features import fetch_ffmpeg, require_extra
 from oloproof.files import path_of, uri_of
 from oloproof.media_formats import HEAD_BYTES, UNKNOWN_TYPE, Format, format_named, format_of
 from oloproof.model.case import MediaItem, MediaRole
@@ -28,6 +29,7 @@ from oloproof.model.errors import (
     OloproofError,
 )
 
+_fetching = threading.Lock()
 _CLOCK_TICK_NS = 50_000_000
 _MAX_REMEMBERED = 100_000
 _checked_at: dict[tuple[str | int, ...], int] = {}
@@ -43,6 +45,9 @@ class CorruptMediaError(Exception):
 
 def require_ffmpeg() -> None:
     require_extra("media")
+    with _fetching:
+        if not shutil.which("ffprobe"):
+            fetch_ffmpeg()
     if not (shutil.which("ffmpeg") and shutil.which("ffprobe")):
         raise ConfigError(
             "Reading audio and video needs ffmpeg and ffprobe, which are not on PATH. Install "
