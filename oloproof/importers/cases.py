@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from sys import intern
+from unicodedata import normalize
 
 from oloproof.egress import scrub_case, scrub_execution
 from oloproof.importers.formats import PASSED, Format, Part, ResultsFile, Row, Score
@@ -129,7 +130,7 @@ def _system_names(systems: list[tuple[Part, ...]]) -> dict[tuple[Part, ...], str
 
 
 def as_id(name: str) -> str:
-    text: str = scrub(" ".join(name.split()))
+    text: str = scrub(normalize("NFC", " ".join(name.split())))
     return text if len(text) <= _MAX_ID else f"{text[: _MAX_ID - 10]}… {digest(name)[:8]}"
 
 

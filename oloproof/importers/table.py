@@ -22,7 +22,7 @@ from oloproof.importers.formats import (
 )
 from oloproof.model.errors import ConfigError
 from oloproof.model.values import ABSENT, as_text
-from oloproof.suite.csv import table_rows
+from oloproof.suite.csv import named_rows, text_lines
 
 _ROLES = {
     "id": ("id", "case_id", "test_id", "sample_id", "case", "test", "name"),
@@ -110,7 +110,14 @@ def _lines(path: Path, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
         return enumerate(decode(text.encode(), list[dict[str, Any]]), 1)
     if text.lstrip().startswith("{"):
         return json_lines(text.encode().splitlines())
-    return table_rows(text, name, lambda column: _column(column) in _ROLES["id"], "an `id` column")
+
+    def is_id(heading: str) -> bool:
+        return _column(heading) in _ROLES["id"]
+
+    lines = list(text_lines(text, name, is_id))
+    if not text.endswith(("\n", "\r")) and len(lines[-1][1]) < len(lines[0][1]):
+        raise ValueError("the last row is shorter than the header")
+    return named_rows(lines, name, is_id, "an `id` column")
 
 
 @lru_cache(1000)

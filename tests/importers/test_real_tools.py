@@ -43,11 +43,12 @@ def test_our_counts_equal_theirs_and_the_regression_is_blocked(tmp_path, serve, 
     for version, answer in models.items():
         project = Project(tmp_path / version)
         pattern, printed = getattr(tools, tool)(project, serve(answer).url, COUNT)
+        printed = re.sub(r"\x1b\[[\d;]*m", "", printed)
         patterns[version] = project.root / pattern
         passed, failed, missing = counts(imported(patterns[version]))
         if tool in ("pytest", "deepeval"):
             failed, missing = failed + missing, 0  # pytest counts an HTTP error as a failure.
-        assert (passed, failed, missing) == THEIR_COUNTS[tool](printed), printed
+        assert (passed, failed, missing) == THEIR_COUNTS[tool](printed)
     assert project.cli("run", "--results", patterns["good"], "--out", "base.json").code == 0
     done = project.cli(
         "run", "--results", patterns["regressed"], "--baseline", "base.json", "--json"

@@ -131,6 +131,7 @@ def test_each_refusal_names_its_cause(project):
             "stopped before it ran all tests",
         ),
         "blank.csv": (" \n", "is empty"),
+        "cut.csv": ("id,input,passed\na,Hello,true\nb,Hel", "cut off"),
         "header.csv": ("id,passed\n", "no evidence"),
         "words.csv": ("id,answer\na,Paris\n", "no verdict or score"),
         "typo.csv": ("id,passed\na,true\nb,ture\n", "typo.csv:3: `passed` is not true or false"),
