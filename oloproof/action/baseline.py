@@ -5,9 +5,10 @@ import glob
 import io
 import os
 import re
+import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -17,10 +18,10 @@ from msgspec import structs
 
 from oloproof.action.artifacts import read_run_artifact
 from oloproof.action.event import RECORDING_EVENTS, Gating, comes_from_deployment
-from oloproof.action.job import Job, Subject, definition_of, polls, project_named_in
+from oloproof.action.job import Job, Subject, definition_of, polls
 from oloproof.engine.comparison import unfit_as_baseline
 from oloproof.evaluators.python import PythonEvaluator
-from oloproof.files import ProjectFiles, matching_on_disk, open_on_disk
+from oloproof.files import ProjectFiles, matching_on_disk, open_on_disk, write_file
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.github import artifacts
 from oloproof.github.artifacts import Artifact
@@ -58,14 +59,12 @@ def find_baseline(
     raises an error, so that it is never taken for "no baseline".
     """
     found = _Search(job, subject, history, sha, branch).find(wait)
-    path = job.path_in_repository(job.inputs.config)
-    if found or job.inputs.name or path is None:
+    if found:
         return found
     # If the project has just been renamed, its baseline is filed under the old name.
     for commit in list(history.line_from(sha))[:2]:
-        former = project_named_in((file_at(job.rest, path, commit) or b"").decode(errors="replace"))
-        if former and former != job.name:
-            return _Search(replace(job, name=former), subject, history, sha, branch).find(wait)
+        if (former := job.at_commit(commit)).name != job.name:
+            return _Search(former, subject, history, sha, branch).find(wait)
     return None
 
 
@@ -142,7 +141,7 @@ class BaseSuite:
     """The suite as the base commit has it.
 
     It is loaded from the checkout, with each file that the change touches fetched from the base
-    instead. None of the base's code is run.
+    instead.
     """
 
     def __init__(
@@ -288,6 +287,23 @@ class BaseSuite:
             _SUITE_KEY.search(before) and b"project" in before and not _SUITE_KEY.search(after)
             for before, after in map(self._before_and_after, documents)
         )
+
+    def check_out(self) -> ProjectFiles:
+        """Copy the checkout and undo the change in the copy, so that the base's code can run."""
+        if (touched := self._touched()) is None:
+            raise ConfigError(
+                "The change has too many files for the base's function to be rebuilt. Record a "
+                "baseline on the base branch, and leave `baseline-url` out."
+            )
+        workspace, copy = self._job.rest.workflow.workspace, self._job.scratch / "base"
+        skipped = shutil.ignore_patterns(".git", "__pycache__")
+        shutil.copytree(workspace, copy, symlinks=True, ignore=skipped)
+        for name in sorted(touched):
+            if (copy / name).is_symlink() or (copy / name).is_file():
+                (copy / name).unlink()
+            if (content := file_at(self._job.rest, name, self._base)) is not None:
+                write_file(copy / name, content)
+        return ProjectFiles(copy / os.path.relpath(self.files.root, workspace))
 
     def _before_and_after(self, name: str) -> tuple[bytes, bytes]:
         path = self._job.rest.workflow.workspace / name

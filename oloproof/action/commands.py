@@ -154,8 +154,10 @@ def answer(job: Job, answering: Answering) -> Outcome:
     job = dataclasses.replace(job, inputs=job.inputs.model_copy(update={"advisory": False}))
     if not (answering.number and answering.text.lstrip().lower().startswith("/oloproof")):
         return Outcome.without_run("UNDECIDED", "The comment is not a command")
+    pull = read_pull(job.rest, answering.number)
+    job = job.at_commit(pull.head_sha)  # The pull request may rename the project.
     try:
-        return _carry_out(job, read_pull(job.rest, answering.number), answering)
+        return _carry_out(job, pull, answering)
     except _RefusedError as refusal:
         note = f"The command from {code(answering.author)} did nothing. {refusal}"
     if job.inputs.comment:

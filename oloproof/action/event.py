@@ -13,7 +13,7 @@ from oloproof.github.commits import Deployed, compare, latest_deployment
 from oloproof.github.pulls import is_base_branch, pulls_from, pulls_of_commit
 from oloproof.model.errors import ConfigError
 from oloproof.suite.suite import Suite
-from oloproof.systems.request import RequestBuilder
+from oloproof.systems.request import address_of
 
 RECORDING_EVENTS = ("push", "schedule", "workflow_dispatch")
 _LOOPBACK_WAIT_S = 5
@@ -165,8 +165,7 @@ def aim(job: Job, suite: Suite, commit: str, built_from: str) -> Suite:
     if comes_from_deployment(job):
         url = _deployment_url(job, commit)
     aimed = suite.aimed_at(url, job.inputs.candidate_version or built_from)
-    if aimed.config.system.http and os.environ.get("OLOPROOF_IN_CONTAINER"):
-        target = RequestBuilder(aimed.config.system.http).url
+    if os.environ.get("OLOPROOF_IN_CONTAINER") and (target := address_of(aimed.config.system)):
         port = target.port or (443 if target.scheme == "https" else 80)
         _check_loopback(target.host, port, min(job.inputs.wait_timeout, _LOOPBACK_WAIT_S))
     return aimed

@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,7 +18,7 @@ from oloproof.egress import PRIVATE_REPOSITORY_EGRESS
 from oloproof.engine.shards import Shard
 from oloproof.github.artifacts import run_facts
 from oloproof.github.client import GitHubClient, repository_fact
-from oloproof.github.commits import Status, read_statuses
+from oloproof.github.commits import Status, file_at, read_statuses
 from oloproof.model.errors import ConfigError, OloproofError
 from oloproof.model.run import Egress, Run, SuiteDefinition
 from oloproof.report.escape import plain
@@ -113,6 +113,13 @@ class Job:
     def artifact(self, kind: str) -> str:
         return f"oloproof-{kind}-{file_name(self.name)}"
 
+    def at_commit(self, sha: str) -> Self:
+        """The job under the name that its suite has at another commit."""
+        if self.inputs.name or not (path := self.path_in_repository(self.inputs.config)):
+            return self
+        config = (file_at(self.rest, path, sha) or b"").decode(errors="replace")
+        return replace(self, name=_project_named_in(config) or self.name)
+
     def path_in_repository(self, path: Path) -> str | None:
         """The path of a file from the repository's root, or None if it lies outside."""
         real, root = path.resolve(), self.rest.workflow.workspace.resolve()
@@ -168,11 +175,11 @@ def suite_name(inputs: Inputs) -> str:
         document = read_config(config)[1]
         return str(document.spelling(("project",)) or document.data["project"])[:200]
     with suppress(ConfigError):
-        return project_named_in(project_files(config).read_text(config.name)) or unnamed
+        return _project_named_in(project_files(config).read_text(config.name)) or unnamed
     return unnamed
 
 
-def project_named_in(config: str) -> str | None:
+def _project_named_in(config: str) -> str | None:
     line = re.search(r"""^project: *["']?(.{1,200}?)["']?\s*( #.*)?$""", config, re.MULTILINE)
     return line[1] if line else None
 

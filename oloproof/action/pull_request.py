@@ -116,13 +116,8 @@ def _run_and_compare(
     job: Job, suite: Suite, base: ComparisonBase, options: RunOptions, terms: Terms, sha: str
 ) -> tuple[Result, Terms]:
     """Return the decision before any approval, and the terms with the baseline that it used."""
-    stored, run = base.baseline, None
-    if job.inputs.shard == "merge":
-        run = merge_shards(job, suite)
-        called = run.system.target if suite.config.system.http else None
-        candidate = suite.aimed_at(called, run.system.version)
-    else:
-        candidate = aim(job, suite, sha, base.built_from)
+    stored, merging = base.baseline, job.inputs.shard == "merge"
+    candidate = merge_shards(job, suite) if merging else aim(job, suite, sha, base.built_from)
     if url := job.inputs.baseline_url:
         live = _LiveBaseline(url, suite, candidate, base, options)
         if stored and not live.replaces(stored.run):
@@ -131,7 +126,8 @@ def _run_and_compare(
         else:
             terms, baseline = replace(terms, baseline_sha="", distance=0), live.whole()
         options = dataclasses.replace(options, baseline=baseline)
-    return _compare(run or run_suite(candidate, options), suite, base, options), terms
+    run = candidate if isinstance(candidate, Run) else run_suite(candidate, options)
+    return _compare(run, suite, base, options), terms
 
 
 def _compare(run: Run, suite: Suite | None, base: ComparisonBase, options: RunOptions) -> Result:
@@ -152,7 +148,12 @@ class _LiveBaseline:
     """The deployment at `baseline-url`, which answers for whatever the stored baseline cannot."""
 
     def __init__(
-        self, url: str, suite: Suite, candidate: Suite, base: ComparisonBase, options: RunOptions
+        self,
+        url: str,
+        suite: Suite,
+        candidate: Suite | Run,
+        base: ComparisonBase,
+        options: RunOptions,
     ) -> None:
         self._url, self._suite, self._candidate = url, suite, candidate
         self._base, self._options = base, options
@@ -212,9 +213,18 @@ class _LiveBaseline:
         return replace(stored, id=new_run_id(), cases=tuple(joined.values()), history=history)
 
     def _run(self, suite: Suite) -> Run:
-        on_base = self._base.source.suite
+        """Call the deployment as the base branch does: by its `system` block, and its function."""
+        on_base, options, candidate = self._base.source.suite, self._options, self._candidate
         system = on_base.config.system if on_base else None
-        return run_live_baseline(suite, self._url, self._candidate, self._options, system)
+        if system and not system.http:
+            options = dataclasses.replace(options, system_files=self._base.source.check_out())
+        aimed = candidate if isinstance(candidate, Suite) else None
+        live = run_live_baseline(suite, self._url, aimed, options, system)
+        if isinstance(candidate, Run) and candidate.system.target == live.system.target:
+            raise ConfigError(
+                "The shards called `baseline-url` itself. Give them the candidate's URL."
+            )
+        return live
 
 
 def _grading(suite: SuiteDefinition) -> set[tuple[str, str, int]]:

@@ -81,8 +81,8 @@ def test_the_candidate_is_called_whatever_reuse_says(repo, project, good):
 
 
 def test_it_waits_for_the_deployment(repo, baseline, good):
-    good.answers_head, refusals = True, iter([Reply(status=503)] * 2)
-    good.answer = lambda r: next(refusals, Reply()) if r.method == "HEAD" else answering()(r)
+    good.answers_head, refusals = True, iter([Reply(status=503)] * 5)
+    good.answer = lambda r: next(refusals, None) or (answering()(r) if r.body else Reply())
     step = repo.pull_request(wait_timeout=30)
     assert step.code == 0
     assert "Waiting up to 30 s" in step.err

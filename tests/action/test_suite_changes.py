@@ -300,6 +300,29 @@ def test_a_live_baseline_is_called_as_the_base_branch_calls_it(repo, project, go
     assert (step.code, step.result["baseline_metrics"]["correct"]["estimate"]) == (1, 1)
 
 
+CLIENT = """
+    import httpx
+    from oloproof import current_case
+    from wire import FIELD
+    def answer(case):
+        return httpx.post(current_case().url, json={FIELD: case["n"]}).json()
+"""
+
+
+def test_a_functions_live_baseline_runs_the_base_branchs_code(repo, project, serve):
+    project.write("client.py", CLIENT)
+    project.write("wire.py", "FIELD = 'n'")
+    project.suite(count=3, rules=[NONE_BREAK], system={"callable": "client:answer"})
+    repo.commit()
+    project.write("wire.py", "FIELD = 'number'")
+    mains = serve(lambda request: {"answer": request.json.get("n")})
+    candidate = serve(lambda request: {"answer": -1})
+    step = repo.pull_request(candidate_url=candidate.url, baseline_url=mains.url)
+    assert (step.code, step.result["baseline_metrics"]["correct"]["estimate"]) == (1, 1)
+    assert {key for call in candidate.calls for key in call.json} == {"number"}
+    assert repo.pull_request(candidate_url=mains.url, baseline_url=mains.url).code == 2
+
+
 def test_a_live_baseline_at_the_candidates_own_url_is_refused(repo, project, good):
     project.suite("${SERVICE_URL}", rules=[NONE_BREAK])
     repo.commit()
