@@ -7,12 +7,13 @@ outcome, so they confirm a break and stay out of every interval.
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 from msgspec.structs import replace
 
 from oloproof.engine.scheduler import Scheduler, Step
-from oloproof.gate.columns import Integers, Mask, PairedRuns, case_means
+from oloproof.gate.columns import Floats, Integers, Mask, PairedRuns
 from oloproof.gate.decide import Gatekeeper
 from oloproof.gate.metrics import Measurer
 from oloproof.gate.moves import moves_on
@@ -114,23 +115,10 @@ class RoundScheduler(Scheduler):
 
     def _planned_rounds(self, rule: Rule, runs: PairedRuns) -> int:
         """Count the rounds that an unchanged system needs to pass, from its noise so far."""
-        metric, cases = runs.metrics[rule.metric], runs.within(rule.scope)
-        values = runs.column(rule.metric).after.values[cases & self._own]
-        if rule.relative_margin and not metric.graded:
-            # A relative change is read as a doubling at most, so that is the range here.
-            values = np.log2(np.maximum(values, 1e-300))
-            margin = math.log2(1 + rule.relative_margin)
-        elif metric.kind == "quantile":
+        cases = runs.within(rule.scope)
+        by_case, margin = _noise_and_margin(rule, runs, cases & self._own)
+        if not len(by_case):
             return MIN_BASELINE_ROUNDS
-        else:
-            level = np.nan_to_num(case_means(values)).mean() if len(values) else 0
-            span = metric.high - metric.low
-            allowed = rule.margin or (rule.relative_margin or 0) * level or 0.05 * span
-            values, margin = values / span, allowed / span
-        repeated = values[(~np.isnan(values)).sum(axis=1) > 1]
-        if not len(repeated):
-            return MIN_BASELINE_ROUNDS
-        by_case = np.minimum(2 * np.nanvar(repeated, axis=1, ddof=1), 1)
         noise = float(by_case.mean())
         if self.plan.shard_count:
             # The merge keeps only the rounds that every shard made, so each errs on the high side.
@@ -158,6 +146,31 @@ class RoundScheduler(Scheduler):
                 batch = min(max(fails[position] // 2, 1), limits[position] - fails[position])
                 calls[position] = max(calls.get(position, 0), int(batch))
         return [Step(position, count, confirming=True) for position, count in calls.items()]
+
+
+def _noise_and_margin(rule: Rule, runs: PairedRuns, cases: Mask) -> tuple[Floats, float]:
+    """Each repeated case's variance between two runs, and the margin, as shares of the range."""
+    metric = runs.metrics[rule.metric]
+    values = runs.column(rule.metric).after.values[cases]
+    margin = (rule.margin or 0.05 * metric.span) / metric.span
+    if metric.kind == "preference":
+        # A baseline has no preferences yet, but any two answers that differ can win or lose.
+        records = (runs.run.cases[at] for at in np.flatnonzero(cases).tolist())
+        answers = [[attempt.execution.digest for attempt in r.attempts] for r in records]
+        return np.array(
+            [np.mean([a != b for a, b in pairwise(own)]) for own in answers if own[1:]]
+        ), margin
+    if rule.relative_margin and not metric.graded:
+        # A relative change is read as a doubling at most, so that is the range here.
+        values, margin = np.log2(np.maximum(values, 1e-300)), math.log2(1 + rule.relative_margin)
+    elif metric.kind == "quantile":
+        return np.empty(0), margin
+    else:
+        values = values / metric.span
+        if rule.relative_margin and (level := np.nansum(values)):
+            margin = rule.relative_margin * level / np.count_nonzero(~np.isnan(values))
+    repeated = values[(~np.isnan(values)).sum(axis=1) > 1]
+    return np.minimum(2 * np.nanvar(repeated, axis=1, ddof=1), 1), margin
 
 
 def _calls_can_settle(rule: Rule, measurer: Measurer) -> bool:

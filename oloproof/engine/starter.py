@@ -76,7 +76,7 @@ def _rules(metric: Metric, margin: float, small: bool) -> list[dict[str, Any]]:
 
 
 def _in_its_units(metric: Metric, margin: float) -> float:
-    return float(f"{margin * (metric.high - metric.low):.6g}")
+    return float(f"{margin * metric.span:.6g}")
 
 
 def _against_itself(suite: Suite, starter: dict[str, Any], observer: Observer) -> Result | None:

@@ -99,13 +99,14 @@ def mean_difference(selection: Selection, before: Observations, after: Observati
     worst = _filled(new, metric.low) - _filled(old, metric.high)
     best = _filled(new, metric.high) - _filled(old, metric.low)
     estimate = _estimate(selection, case_means(new) - case_means(old), worst, best)
-    span = metric.high if metric.kind == "preference" else metric.high - metric.low
     name = selection.inference.difference_method
     if metric.kind == "rate" and name == "bounded_paired_difference@1" and not selection.by_rounds:
-        interval = _bounded_mean(selection, worst, best, (-span, span), stats.EVEN_BETS)
+        interval = _bounded_mean(
+            selection, worst, best, (-metric.span, metric.span), stats.EVEN_BETS
+        )
         return Method(name, estimate, interval)
     if metric.kind != "rate" or not _is_exact(selection, before.values, new):
-        interval = _bounded_mean(selection, worst, best, (-span, span))
+        interval = _bounded_mean(selection, worst, best, (-metric.span, metric.span))
         return Method(_name(selection, "difference"), estimate, interval)
     absent = worst < best
     cells = [worst > 0, best < 0, absent & (best > 0), absent & (worst < 0)]

@@ -152,7 +152,7 @@ def _misfit(rule: Rule, metric: Metric) -> str | None:
     if metric.kind == "quantile":
         return None
     limits = [(key, getattr(rule, key), metric.low, metric.high) for key in ("min", "max")]
-    if rule.margin is not None and rule.margin >= metric.high - metric.low:
+    if rule.margin is not None and rule.margin >= metric.span:
         limits.append(("margin", rule.margin, 0, 0))
     for key, value, low, high in limits:
         if value is not None and not low <= value <= high:

@@ -122,6 +122,6 @@ def measure_slices(
 
 def _as_shares(bounds: Bounds, metric: Metric, direction: int) -> tuple[float, float]:
     """The estimate and the best end of its interval as shares of the range. Higher is better."""
-    span = 1 if getattr(bounds, "relative", False) else metric.high - metric.low
+    span = 1 if getattr(bounds, "relative", False) else metric.span
     at_best = bounds.upper if direction > 0 else bounds.lower
     return direction * (bounds.estimate or 0) / span, direction * at_best / span

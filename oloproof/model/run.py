@@ -55,6 +55,11 @@ class Metric(Record, frozen=True):
         return self.source != LATENCY and not self.source.startswith(("output.", "reply."))
 
     @property
+    def span(self) -> float:
+        """The most that one case can gain or lose. A preference starts from a tie."""
+        return self.high if self.kind == "preference" else self.high - self.low
+
+    @property
     def can_have_mark(self) -> bool:
         """Whether it has per-case values that can be compared from one job to another."""
         return self.kind in ("rate", "score", "quantile") and self.source != LATENCY

@@ -61,17 +61,22 @@ def lowest_unrefuted_mean(values: Floats, counts: Floats, bets: Floats, error: f
     return _last_refuted(lambda mean: log_wealth(values, counts, mean, bets), observed, error)
 
 
-def _last_refuted(wealth_against: Callable[[float], float], stop: float, error: float) -> float:
+def _last_refuted(
+    wealth_against: Callable[[float], float],
+    stop: float,
+    error: float,
+    resolution: float = _RESOLUTION,
+) -> float:
     """Find the highest mean that the log wealth refutes. Wealth only falls as the mean rises."""
 
     def shortfall(mean: float) -> float:
         # Log wealth grows about as the square of the distance, so its root is found in few steps.
         return math.sqrt(-math.log(error)) - math.sqrt(max(wealth_against(mean), 0))
 
-    if stop <= _RESOLUTION:
+    if stop <= resolution:
         return 0.0
-    bound = last_negative(shortfall, _RESOLUTION, stop, resolution=_RESOLUTION)
-    return bound if bound > _RESOLUTION else 0.0
+    bound = last_negative(shortfall, resolution, stop, resolution=resolution)
+    return bound if bound > resolution else 0.0
 
 
 def rounds_interval(
@@ -116,18 +121,19 @@ def _rounds_bound(values: Floats, paired: bool, scale: float, error: float) -> f
     rounds, earlier = values.shape[1], _centres(values)
     # Centring a high case lowers the worst outcome and so the bets. One strategy leaves those.
     centres = [np.zeros_like(values), np.minimum(earlier, np.median(earlier, axis=0)), earlier]
-    strategies = [_Strategy(values, centre) for centre in centres]
-    shares = np.log(np.outer(_PAIRED_SHARES if paired else _LEVEL_SHARES, _ROUND_BET_SHARES))
+    shares = np.log(np.outer(_ROUND_BET_SHARES, _PAIRED_SHARES if paired else _LEVEL_SHARES))
+    game = _Game(values, np.array(centres))
 
     def wealth_against(mean: float) -> float:
-        growth = np.array([strategy.growth(mean) for strategy in strategies])
+        growth = game.growth(mean).reshape(*shares.shape, rounds)
         # The first round has no centres, so a strategy that relies on them sits it out.
-        growth[2 if paired else 1 :, :, 0] = 0
-        by_round = np.cumsum(growth, axis=2) * scale + shares[:, :, None]
-        wealth = np.logaddexp.reduce(by_round.reshape(-1, rounds))
+        growth[:, 2 if paired else 1 :, 0] = 0
+        logs = np.cumsum(growth, axis=2) * scale + shares[:, :, None]
+        top = logs.max(axis=(0, 1))
+        wealth = top + np.log(np.exp(logs - top).sum(axis=(0, 1)))
         return float(wealth.max() if scale == 1 else wealth[-1])
 
-    return _last_refuted(wealth_against, float(values.mean(axis=0).max()), error)
+    return _last_refuted(wealth_against, float(values.mean(axis=0).max()), error, 1e-7)
 
 
 def _centres(values: Floats) -> Floats:
@@ -140,20 +146,22 @@ def _centres(values: Floats) -> Floats:
     return np.hstack([np.zeros((len(values), 1)), means * kept])
 
 
-class _Strategy:
-    """Bets on each value less its case's centre, plus the round's average centre."""
+class _Game:
+    """For each strategy, bets on each value less its case's centre, plus the average centre."""
 
     def __init__(self, values: Floats, centres: Floats) -> None:
-        top = centres.max(axis=0)
-        # Each distinct value of a round is worked out once. A complex number sorts as a pair.
-        pairs = np.arange(values.shape[1]) + 1j * (values + (top - centres))
-        distinct, self._counts = np.unique(pairs, return_counts=True)
-        rounds = distinct.real.astype(int)
-        self._above_floor = distinct.imag
-        self._floors = np.minimum(centres.mean(axis=0) - top, 0)[rounds]
-        self._round_starts = np.flatnonzero(np.diff(rounds, prepend=-1))
+        top = centres.max(axis=1, keepdims=True)
+        # A row for each strategy and round. Equal values in a row are worked out only once.
+        rows = np.sort((values + (top - centres)).transpose(0, 2, 1).reshape(-1, len(values)))
+        is_new = np.ones(rows.shape, dtype=np.bool_)
+        is_new[:, 1:] = rows[:, 1:] != rows[:, :-1]
+        starts = np.flatnonzero(is_new)
+        self._above_floor, self._counts = rows.ravel()[starts], np.diff(starts, append=rows.size)
+        floors = np.minimum(centres.mean(axis=1, keepdims=True) - top, 0).ravel()
+        self._floors = floors[starts // len(values)]
+        self._row_starts = np.flatnonzero(starts % len(values) == 0)
 
     def growth(self, mean: float) -> Floats:
-        """The log of what each bet multiplies wealth by, in each round."""
-        logs = np.log1p(np.outer(_ROUND_BETS, self._above_floor / (mean - self._floors) - 1))
-        return np.add.reduceat(logs * self._counts, self._round_starts, axis=1)
+        """The log of what each bet multiplies wealth by, for each strategy and round."""
+        logs = np.log1p(_ROUND_BETS[:, None] * (self._above_floor / (mean - self._floors) - 1))
+        return np.add.reduceat(logs * self._counts, self._row_starts, axis=1)

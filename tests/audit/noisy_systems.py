@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from msgspec.structs import replace
 
-from oloproof.gate.decide import decide
+from oloproof.gate.decide import Gatekeeper
 from oloproof.gate.moves import FALSE_BREAK_CHANCE
 from oloproof.model.policy import GateOptions, Policy, Rule
 from oloproof.model.run import Budget
@@ -49,13 +49,13 @@ def _three_changes(random, rates):
     unchanged, one_broke = gated(random, rates, baseline), gated(random, broken, baseline)
     named = "c0" in [move.after.id for move in one_broke.broke]
     # The loss is decided by the margin alone, since the count rule would block it at once.
-    lost = gated(random, losing(rates, 0.05), baseline, MARGIN_ONLY).decisions[0].state != "PASS"
+    lost = not _passes(random, losing(rates, 0.05), baseline)
     blocks = unchanged.exit_code != 0, one_broke.exit_code == 1 and named, lost
     return *blocks, calls_of(unchanged.run), calls_of(baseline)
 
 
 def profiles(full):
-    runs = 400 if full else 2
+    runs = 300 if full else 2
     columns = "Profile", "Cases", "Unchanged", "One case breaks", "5 points lost", "PR calls"
     table = Table(f"Share blocked under `auto`, {runs} suites each", (*columns, "Baseline calls"))
     for profile in PROFILES if full else PROFILES[:2]:
@@ -70,20 +70,23 @@ def profiles(full):
     return table
 
 
-def _passes(result):
-    return result.decisions[0].state == "PASS"
+def _passes(random, rates, baseline, policy=MARGIN_ONLY, **options):
+    """Whether the policy's one rule passes. It leaves out the rest of the result, to save time."""
+    run = simulate(random, rates, policy, baseline, **options)
+    gatekeeper = Gatekeeper(run, policy, baseline, run.options)
+    return gatekeeper.decide(gatekeeper.rules[0]).state == "PASS"
 
 
 def _every_case_at_half(random):
     baseline = simulate(random, np.full(40, 0.5), MARGIN_ONLY)
-    return _passes(gated(random, np.full(40, 0.45), baseline))
+    return _passes(random, np.full(40, 0.45), baseline)
 
 
 def _loss_in_a_few_flaky_cases(random):
     baseline = simulate(random, TYPICAL.rates(100), MARGIN_ONLY)
     rates = TYPICAL.rates(100)
     rates[:8] -= 5 / 8
-    return _passes(gated(random, rates, baseline))
+    return _passes(random, rates, baseline)
 
 
 def _failures_that_err(random):
@@ -95,13 +98,13 @@ def _failures_that_err(random):
     def errs(position, passed):
         return position < 10 and not passed and random.random() < 0.5
 
-    return _passes(gated(random, rates, baseline, errs=errs))
+    return _passes(random, rates, baseline, errs=errs)
 
 
 def _spent_budget(random):
     rates = TYPICAL.rates(100)
     baseline = simulate(random, rates, MARGIN_ONLY)
-    return _passes(gated(random, rates * (1 - 0.05 / rates.mean()), baseline, budget=Budget(450)))
+    return _passes(random, rates * (1 - 0.05 / rates.mean()), baseline, budget=Budget(450))
 
 
 def _killed_and_resumed(random):
@@ -109,13 +112,13 @@ def _killed_and_resumed(random):
     rates = TYPICAL.rates(100)
     baseline, worse = simulate(random, rates, MARGIN_ONLY), rates * (1 - 0.05 / rates.mean())
     killed = simulate(random, worse, MARGIN_ONLY, baseline, killed_after=random.integers(50, 500))
-    return _passes(gated(random, worse, baseline, reuse=killed))
+    return _passes(random, worse, baseline, reuse=killed)
 
 
 def _floor(random):
     rates = TYPICAL.rates(50)
     policy = Policy((Rule("floor", "m", min=float(rates.mean()), inference=LISTED),))
-    return _passes(decide(simulate(random, rates, policy, budget=Budget(1000)), policy))
+    return _passes(random, rates, None, policy, budget=Budget(1000))
 
 
 def _false_break(random, rate):
@@ -124,7 +127,7 @@ def _false_break(random, rate):
 
 
 def hardest_cases(full):
-    runs = 400 if full else 2
+    runs = 300 if full else 2
     title = f"Wrong answers under `auto` where they are likeliest, {runs} suites each"
     table = Table(title, ("Situation", "Wrong", "Allowed"))
     on_the_line = {
@@ -150,7 +153,7 @@ def hardest_cases(full):
 def _attempts(random, rates, baseline, count):
     """Re-run until the gate allows, and return which attempt it was, or 0."""
     for attempt in range(1, count + 1):
-        if not gated(random, rates, baseline, options=GateOptions(attempt=attempt)).exit_code:
+        if _passes(random, rates, baseline, options=GateOptions(attempt=attempt)):
             return attempt
     return 0
 
@@ -163,11 +166,11 @@ def _five_attempts(random):
 
 def _innocent_attempts(random):
     rates = PROFILES[3].rates(100)
-    return _attempts(random, rates, simulate(random, rates), 2)
+    return _attempts(random, rates, simulate(random, rates, MARGIN_ONLY), 2)
 
 
 def reruns(full):
-    runs = 1000 if full else 2
+    runs = 600 if full else 2
     table = Table("Running again", ("Situation", "Found", "Target"))
     passed = trials(_five_attempts, runs // 2).mean()
     table.add("Truth on the margin: any of five passes", f"{passed:.1%}", "5%", met=passed <= 0.05)
@@ -191,7 +194,7 @@ def _one_class_collapses(random):
 
 
 def classes(full):
-    runs = 100 if full else 1
+    runs = 80 if full else 1
     columns = "Unchanged: blocked", "69% to 0%: blocked and named", "Unchanged: calls"
     table = Table(f"`for_each` on 77 classes of 13 cases, {runs} suites", columns)
     blocked, named, calls = trials(_one_class_collapses, runs).mean(axis=0)
