@@ -38,7 +38,8 @@ _SETTING_NAME = re.compile(
     re.IGNORECASE,
 )
 """The ending of a name that is about a secret and does not hold one, such as `AUTH_MODE`."""
-_PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,11}|[A-Z]{1,12}")
+_PLAIN_WORD = re.compile(r"(?!.*(?i:[^aeiouy]{5}))(?:[A-Za-z][a-z]{0,11}|[A-Z]{1,12})")
+"""Up to twelve letters that can be pronounced."""
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _PAIR = re.compile(r"(?<![\w.-])([\w.-]+)=([^\s;&,]+)")
 _CREDENTIAL_SHAPES = re.compile(
@@ -53,7 +54,7 @@ _secrets: dict[str, str] = {}
 """Each secret, longest first, with its longest run of letters and digits. No common escaping
 changes that run, so text without it needs no closer look."""
 _words: set[str] = set()
-"""Plain words that were sent as credentials. They are masked in messages, but not in content."""
+"""Plain words that were sent as credentials. They are masked in excerpts, but not in content."""
 
 
 def sounds_secret(name: str) -> bool:
@@ -75,7 +76,8 @@ def register(secret: str) -> None:
     if len(secret) < 3 or secret in _secrets:
         return
     if is_plain_word(secret):
-        _words.add(secret)
+        if len(secret) >= MIN_GUESSED_LENGTH:
+            _words.add(secret)
         return
     parts = [value for _, value in _PAIR.findall(secret)]
     if "\n" in secret and secret[0] not in "{[":
@@ -173,13 +175,14 @@ def _masked(value: Any, mask_for: Callable[[str], str]) -> Any:
 
 def scrub_message(text: str) -> str:
     """Scrub an error or a printed line, and also mask whatever is shaped like a credential."""
-    text = _CREDENTIAL_SHAPES.sub(lambda match: (match["name"] or "") + MASK, scrub(text))
-    return re.sub(rf"\b(?:{'|'.join(_words)})\b", MASK, text) if _words else text
+    return _CREDENTIAL_SHAPES.sub(lambda match: (match["name"] or "") + MASK, scrub(text))
 
 
 def excerpt(text: str, limit: int = 300) -> str:
     """The start of `text` on one line. It is scrubbed first, as a cut secret could not be found."""
     line = " ".join(scrub_message(without_media(scrub(text)[: limit * 20])).split())
+    if _words:
+        line = re.sub(rf"\b(?:{'|'.join(_words)})\b", MASK, line)
     line = line.encode(errors="backslashreplace").decode()
     return line if len(line) <= limit else line[: limit - 1] + "…"
 

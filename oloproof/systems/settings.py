@@ -4,7 +4,15 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from oloproof.files import MB
 from oloproof.model.case import Case
@@ -87,6 +95,14 @@ class HttpSettings(Settings):
         MediaSettings | None,
         BeforeValidator(_switch_to_block, json_schema_input_type=MediaSettings | bool | None),
     ] = Field(None, description="Record media; `true` records a binary body.")
+
+    @field_validator("stream", mode="wrap")
+    @classmethod
+    def _is_a_way_to_stream(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(given)
+        except ValidationError:
+            raise ValueError("write true, false, `deltas` or `cumulative`.") from None
 
     @field_validator("body")
     @classmethod

@@ -25,7 +25,7 @@ _OTHER_SYNTAX = re.compile(
 )
 """What other tools' templates have and ours do not: tags, triple braces, defaults and filters."""
 _STRING_OR_PLACEHOLDER = re.compile(r'"(?:[^"\\]|\\.)*"|' + _PLACEHOLDER.pattern)
-_JSON_START = re.compile(r'\s*(\[\s*)*(\{\s*["\'}]|\[\s*["{])')
+_JSON_START = re.compile(r'\s*(\[\s*)*(\{\s*(["\'“}]|\w+\s*:)|\[\s*["{])')
 _ANSWER_PATHS = ("choices.0.message.content", "message.content", "content", "text")
 """Where the text of an answer is, in the replies of the common chat formats."""
 

@@ -10,22 +10,24 @@ import glob
 import inspect
 import os
 import re
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache, partial
 from hashlib import file_digest
 from io import BytesIO
 from pathlib import Path, PurePosixPath
 from types import CodeType
 from typing import Any, NamedTuple, cast
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
 from oloproof.files import MB, ProjectFiles
 from oloproof.model.case import Sample
 from oloproof.model.run import Metric, SuiteDefinition
-from oloproof.model.values import as_json, digest
+from oloproof.model.values import digest, texts_in
+from oloproof.secrets import sounds_secret
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -45,8 +47,10 @@ _SETTINGS_FILE = re.compile(r"[\w./-]{1,200}\.(json|ya?ml|toml|txt|csv|md)")
 _ABSENT = ""
 _CODE = "code "
 """Starts the name of a helper or a constant, which no file's name can be mistaken for."""
-_INSTALLED = re.compile(r"(^|[/\\])(\.[^./\\]|(site|dist)-packages|node_modules)")
-_CHANGED = (
+INSTALLED = re.compile(r"[/\\](site-packages|dist-packages|node_modules)[/\\]")
+_NOT_SOURCE = re.compile(r"(^|/)(\.(git|venv|tox|cache|oloproof|env(\.\w+)?)|__init__\.py)(/|$)")
+_LIBRARY_FOLDERS = (f"{Path(os.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
+_CHANGED_IN_CODE = (
     r"\b{0}(\.(append|add|update|setdefault|extend|insert|pop|clear)\b|(\[.*\])? *[-+|]="
     r"|\[.*\] *=[^=])|\b(global|nonlocal) .*\b{0}\b"
 )
@@ -246,6 +250,7 @@ class OpenedFiles:
         folders = (self._root, *self._root.parents)
         self._project = next((f for f in folders if (f / ".git").exists()), self._root)
         self._covered = _covered_lines(target, files) if isinstance(target, str) else {}
+        self._name = cache(self._name_of)
         self.names: set[str] = set()
 
     def add(self, opened: Iterable[Opened], sample: Sample | None = None) -> None:
@@ -259,26 +264,31 @@ class OpenedFiles:
                 continue
             if module and not (opener in self.names or line in self._covered.get(opener, ())):
                 continue
-            if not (sample and Path(name).name in as_json([sample.output, sample.media])):
+            if not (sample and _is_part_of_answer(name, sample)):
                 self.names.add(name)
 
     def digests(self) -> dict[str, str]:
         """By name, leaving out what was written during the run, such as a cache."""
         return {n: _digest(self._files, n) for n in sorted(self.names) if not self._is_new(n)}
 
-    def _name(self, path: str) -> str:
+    def _name_of(self, path: str) -> str:
         """The path from the suite's folder, or nothing if it is not one of the project's own."""
-        real = Path(path).resolve()
-        if not (path and real.is_relative_to(self._project)) or real.name == "__init__.py":
-            return ""
-        if _INSTALLED.search(str(real.relative_to(self._project))) or _is_library(path):
+        real = Path(path).parent.resolve() / Path(path).name
+        if _is_library(path) or not real.is_relative_to(self._project):
             return ""
         name = Path(os.path.relpath(real, self._root)).as_posix()
+        if _NOT_SOURCE.search(name):
+            return ""
         return f"{name}/" if real.is_dir() else name
 
     def _is_new(self, name: str) -> bool:
         path = self._files.path(name)
         return path.exists() and self._started < path.stat().st_mtime <= time.time()
+
+
+def _is_part_of_answer(name: str, sample: Sample) -> bool:
+    named = [*texts_in(sample.output), *(unquote(item.uri) for item in sample.media)]
+    return PurePosixPath(name).name in {re.split(r"[/\\]", text)[-1] for text in named}
 
 
 def watching(
@@ -312,56 +322,57 @@ def _digest(files: ProjectFiles, name: str) -> str:
 
 def helper_digests(function: Callable[..., Any]) -> dict[str, str]:
     """The digests of the user's functions and constants that a function object can reach."""
-    functions: dict[str, Any] = {}
+    sources: dict[str, set[str]] = {}
     constants: dict[tuple[str, str], Any] = {}
     pending: list[Any] = [function]
-    seen = set()
+    seen: dict[int, Any] = {}
     while pending:
         value = pending.pop()
         if id(value) in seen:
             continue
-        seen.add(id(value))
+        seen[id(value)] = value
+        if isinstance(value, dict | list | tuple):
+            pending += value.values() if isinstance(value, dict) else value
+            continue
         for helper in _own_functions(value):
-            functions[f"{helper.__module__}.{helper.__qualname__}"] = helper
+            module = helper.__module__
+            sources.setdefault(f"{module}.{helper.__qualname__}", set()).add(_source(helper))
             for name, used in _used_by(helper):
-                constants[helper.__module__, name] = used
-                pending += [used, *used.values()] if isinstance(used, dict) else [used]
-                pending += used if isinstance(used, list | tuple) else []
-    source = "\n".join(map(_source, functions.values()))
-    found = {name: digest(_source(helper)) for name, helper in functions.items()}
+                constants[module, name] = used.pattern if isinstance(used, re.Pattern) else used
+                pending.append(used)
+    found = {name: digest(sorted(texts)) for name, texts in sources.items()}
+    code = "\n".join(text for texts in sources.values() for text in texts)
     for (module, name), value in constants.items():
         # What the code itself changes, such as a cache or a counter, is not a setting.
-        if (plain := _plain_values([value], depth=4)) and not re.search(
-            _CHANGED.format(name), source
-        ):
+        is_setting = not (sounds_secret(name) or re.search(_CHANGED_IN_CODE.format(name), code))
+        if is_setting and (plain := _plain_values([value], depth=4)):
             found[f"{module}.{name}"] = digest(plain)
     return {_CODE + name: value for name, value in found.items()}
 
 
 def _own_functions(value: Any) -> list[Any]:
     """The user's functions behind a function, a partial, a method, a class or an instance."""
-    if callable(value) and hasattr(value, "func"):
-        value = value.func
-    value = getattr(value, "__self__", value) if inspect.ismethod(value) else value
-    candidates = [inspect.unwrap(value)] if callable(value) else []
+    value = value.func if isinstance(value, partial) else value
+    value = value.__self__ if inspect.ismethod(value) else value
+    found = [inspect.unwrap(value)] if callable(value) else []
     for kind in inspect.getmro(value if inspect.isclass(value) else type(value)):
-        candidates += [getattr(member, "__func__", member) for member in vars(kind).values()]
-    return [
-        f for f in candidates if inspect.isfunction(f) and not _is_library(f.__code__.co_filename)
-    ]
+        if kind.__module__ != "builtins":
+            found += [getattr(member, "__func__", member) for member in vars(kind).values()]
+    return [f for f in found if inspect.isfunction(f) and not _is_library(f.__code__.co_filename)]
 
 
 def _used_by(function: Any) -> Iterator[tuple[str, Any]]:
-    """The globals and closed-over values that a function names, also through a user's module."""
+    """The globals and closed-over values that a function names, and their attributes if it does."""
     names = set(_code_names(function.__code__))
     scope = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
     with suppress(ValueError):
         scope |= inspect.getclosurevars(function).nonlocals
     for name, value in scope.items():
-        if not inspect.ismodule(value):
-            yield name, value
-        elif not _is_library(getattr(value, "__file__", None) or sys.prefix):
-            yield from ((key, vars(value)[key]) for key in names & vars(value).keys())
+        yield name, value
+        home = inspect.getmodule(value if inspect.ismodule(value) else type(value))
+        if inspect.isclass(value) or not _is_library(getattr(home, "__file__", "")):
+            attributes = getattr(value, "__dict__", {})
+            yield from ((key, attributes[key]) for key in sorted(names & attributes.keys()))
 
 
 def _code_names(code: CodeType) -> Iterator[str]:
@@ -378,6 +389,8 @@ def _source(function: Any) -> str:
         return function_digest(function)
 
 
-def _is_library(path: str) -> bool:
-    homes = (os.path.dirname(os.__file__), str(Path(__file__).parents[1]), "<frozen")  # noqa: PTH120
-    return path.startswith(homes) or "-packages" in path or path == sys.prefix
+def _is_library(path: str | None) -> bool:
+    """Whether a file is part of Python or of an installed package. Built-in modules have none."""
+    return (
+        not path or path.startswith((*_LIBRARY_FOLDERS, "<frozen")) or bool(INSTALLED.search(path))
+    )

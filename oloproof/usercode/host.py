@@ -11,8 +11,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, reduce
 from importlib.util import source_from_cache
 from pathlib import Path
@@ -33,7 +33,7 @@ from oloproof.usercode.declarations import (
     declaration_of,
     urls_read,
 )
-from oloproof.usercode.dependencies import Opened, function_digest
+from oloproof.usercode.dependencies import INSTALLED, Opened, function_digest
 
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
 
@@ -88,19 +88,18 @@ def main() -> None:
         replies.flush()
 
     async def answer(number: int, question: CallRequest) -> None:
-        reply: CallResult = await invoke(function, question, timeout_s)
+        reply: CallResult = await invoke(function, question, timeout_s, is_host=True)
         send((number, reply))
 
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     threading.Thread(target=_listen, args=(requests, answer, loop), daemon=True).start()
-    opened = _watch_files()
     try:
-        function = _load(target)
+        with _watching_files(all_threads=True) as opened:
+            function = _load(target)
     except BaseException as error:
         send(Loaded(error=_describe(error)))
         os._exit(1)
-    _opened.set(None)
     send(Loaded(declaration_of(function), function_digest(function), opened=tuple(opened)))
     with media_root(project):
         loop.run_forever()
@@ -130,7 +129,7 @@ def _describe(error: BaseException) -> str:
     """Name an error in an import, and the last line of the project's own code that it passed."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if frame.filename.startswith(sys.path[0])]
-    own = [frame for frame in own if "site-packages" not in frame.filename]
+    own = [frame for frame in own if not INSTALLED.search(frame.filename)]
     place = f" at {os.path.relpath(own[-1].filename)}:{own[-1].lineno}" if own else ""
     if isinstance(error, ImportError | SyntaxError | AttributeError | NameError):
         return f"{type(error).__name__}{place}: {error}"
@@ -140,19 +139,19 @@ def _describe(error: BaseException) -> str:
 
 
 async def invoke(
-    function: Callable[..., Any], question: CallRequest, timeout_s: float
+    function: Callable[..., Any], question: CallRequest, timeout_s: float, is_host: bool = False
 ) -> CallResult:
     """Call a sync or async function. Whatever it does, the result comes within the timeout."""
-    opened = _watch_files() if question.sample else []
-    task = asyncio.create_task(_answer(function, question))
-    try:
-        # Unlike `wait_for`, this does not wait on a function that swallows its cancellation.
-        done, _ = await asyncio.wait([task], timeout=timeout_s)
-        answer = task.result() if done else timeout_answer(timeout_s)
-        return replace(answer, opened=tuple(opened)) if opened else answer
-    finally:
-        task.cancel()
-        _opened.set(None)
+    with ExitStack() as watching:
+        opened = watching.enter_context(_watching_files(is_host)) if question.sample else []
+        task = asyncio.create_task(_answer(function, question))
+        try:
+            # Unlike `wait_for`, this does not wait on a function that swallows its cancellation.
+            done, _ = await asyncio.wait([task], timeout=timeout_s)
+        finally:
+            task.cancel()
+    answer = task.result() if done else timeout_answer(timeout_s)
+    return replace(answer, opened=tuple(dict.fromkeys(opened))) if opened else answer
 
 
 async def _answer(function: Callable[..., Any], question: CallRequest) -> CallResult:
@@ -247,17 +246,25 @@ def _finish(future: asyncio.Future[_Ending], ending: _Ending) -> None:
         future.set_result(ending)
 
 
-_opened: contextvars.ContextVar[list[Opened] | None] = contextvars.ContextVar(
-    "opened", default=None
-)
+_opened = contextvars.ContextVar[list[Opened] | None]("opened", default=None)
+_watched_calls: list[list[Opened]] = []
+"""In a host process, the lists of the calls in flight, for threads that inherit no context."""
+_READS = ("open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen")
 
 
-def _watch_files() -> list[Opened]:
-    """A list that will receive each file which code in this context reads."""
+@contextmanager
+def _watching_files(all_threads: bool) -> Iterator[list[Opened]]:
+    """Gather each file that code in this context reads, or names to a program that it starts."""
     _add_audit_hook()
     opened: list[Opened] = []
-    _opened.set(opened)
-    return opened
+    token = _opened.set(opened)
+    if all_threads:
+        _watched_calls.append(opened)
+    try:
+        yield opened
+    finally:
+        _opened.reset(token)
+        _watched_calls[:] = [other for other in _watched_calls if other is not opened]
 
 
 @cache
@@ -266,22 +273,33 @@ def _add_audit_hook() -> None:
 
 
 def _note_opened(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "os.listdir", "os.scandir") or (opened := _opened.get()) is None:
+    if event not in _READS:
         return
-    caller = sys._getframe(1)
-    if event == "open":
-        ignored = arguments[2] & (os.O_WRONLY | os.O_CREAT)
+    own, caller = _opened.get(), sys._getframe(1)
+    is_import = caller.f_code.co_filename.startswith("<frozen importlib")
+    lists = _watched_calls[:] if own is None else [own]
+    for path in _paths_read(event, arguments, is_import) if lists else ():
+        importing = (
+            (frame.f_code.co_filename, line)
+            for frame, line in traceback.walk_stack(caller)
+            if frame.f_code.co_name == "<module>" and not frame.f_code.co_filename.startswith("<")
+        )
+        entry = Opened(path, *next(importing, ("", 0)))
+        for opened in lists:
+            opened.append(entry)
+
+
+def _paths_read(event: str, arguments: tuple[Any, ...], is_import: bool) -> Iterator[str]:
+    """The absolute paths that an audit event reads, with a module's source for its bytecode."""
+    if event == "subprocess.Popen":
+        named = list(filter(os.path.isfile, arguments[1]))
+    elif event == "open":
+        named = [] if arguments[2] & (os.O_WRONLY | os.O_CREAT) else [arguments[0]]
     else:
-        ignored = caller.f_code.co_filename.startswith("<frozen importlib")
-    if ignored or isinstance(arguments[0], int):
-        return
-    path = os.path.abspath(os.fsdecode(arguments[0] or "."))  # noqa: PTH100
-    if "-packages" in path or not path.isprintable():
-        return
-    with suppress(ValueError):
-        path = source_from_cache(path) if path.endswith(".pyc") else path
-    for frame, line in traceback.walk_stack(caller):
-        if frame.f_code.co_name == "<module>" and not frame.f_code.co_filename.startswith("<"):
-            opened.append(Opened(path, frame.f_code.co_filename, line))
-            return
-    opened.append(Opened(path))
+        named = [] if is_import else [arguments[0] or "."]
+    for name in named:
+        path = "" if isinstance(name, int) else os.path.abspath(os.fsdecode(name))  # noqa: PTH100
+        with suppress(ValueError):
+            path = source_from_cache(path) if path.endswith(".pyc") else path
+        if path and path.isprintable() and not INSTALLED.search(path):
+            yield path

@@ -9,7 +9,8 @@ from tests.support.processes import clean_environment
 from tests.support.project import NO_FAILURES, NONE_BREAK
 
 APP = """
-    import importlib, json, os, pathlib
+    import concurrent.futures, importlib, os, pathlib, subprocess
+    POOL = concurrent.futures.ThreadPoolExecutor()
     HERE = pathlib.Path(__file__).parent
     PROMPT = (HERE / "prompts" / ("system" + ".txt")).read_text()
     AT_IMPORT = int((HERE / "prompts" / "tol.txt").read_text())
@@ -40,6 +41,8 @@ def with_check(project, tolerance):
         ("AT_IMPORT", "prompts/tol.txt", "9"),
         ("int(open(os.path.join('prompts', 'tol.%s' % 'txt')).read())", "prompts/tol.txt", "9"),
         ("sum(int(p.read_text()) for p in HERE.glob('prompts/rules/*'))", "prompts/rules/b", "9"),
+        ("int(POOL.submit((HERE / 'prompts/rules/a').read_text).result())", "prompts/rules/a", "9"),
+        ("int(subprocess.check_output(['cat', 'prompts/rules/a']))", "prompts/rules/a", "9"),
         ("importlib.import_module('lim' + 'its').LIMIT", "limits.py", "LIMIT = 9"),
     ],
 )
@@ -74,11 +77,13 @@ SCRIPT = """
     seen = []
 
     class Scale:
+        EXTRA = 0
+
         def of(self, number):
             return number * 1
 
     def near(a, b):
-        return Scale().of(abs(a - b)) <= LIMITS["most"] + helpers.slack()
+        return Scale().of(abs(a - b)) <= LIMITS["most"] + helpers.slack() + Scale.EXTRA
 
     def unrelated():
         return 1
@@ -105,5 +110,11 @@ def test_in_the_sdk_the_helpers_and_constants_of_an_evaluator_count(project):
 
     exit_code("out")
     assert exit_code("baseline", "return 1", "return 2") == 0
-    for old, new in [("<=", "<"), ("* 1", "* 0"), ('"most": 1', '"most": 9'), ("n 0", "n 9")]:
+    for old, new in [
+        ("<=", "<"),
+        ("* 1", "* 0"),
+        ("A = 0", "A = 9"),
+        ('"most": 1', '"most": 9'),
+        ("n 0", "n 9"),
+    ]:
         assert exit_code("baseline", old, new) == 4, old

@@ -59,9 +59,10 @@ def test_a_secret_is_masked_by_line_and_by_part(monkeypatch):
         SERVICE_ACCOUNT=json.dumps({"type": "service_account", "private_key": key}, indent=2),
         DATABASE='{"host": "db.internal", "users": [{"password": "p4ss-w0rd"}]}',
         CONNECTION="Server=db.internal;Pwd=0th3r-p4ss",
+        API_KEY="qzjxkvbw",
         BROKER_URL="amqp://app:u%40l-p4ss@db.internal",
     )
-    hidden = ["MIIEvQ1st+part", "AoIBAQ2nd/line", "p4ss-w0rd", "0th3r-p4ss", "u@l-p4ss"]
+    hidden = ["MIIEvQ1st+part", "AoIBAQ2nd/line", "p4ss-w0rd", "0th3r-p4ss", "u@l-p4ss", "qzjxkvbw"]
     hidden.append(base64.b64encode(b"p4ss-w0rd").decode())
     assert secrets.scrub(hidden) == [secrets.MASK] * len(hidden)
     assert not secrets.holds_secret(["service_account", "db.internal", "-----BEGIN KEY-----"])
