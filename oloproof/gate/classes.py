@@ -26,6 +26,9 @@ _ERROR_WEIGHTS = {"precision": (1.0, 0.0), "recall": (0.0, 1.0), "f1": (0.5, 0.5
 """Each measure is TP / (TP + a × FP + b × FN), with these a and b."""
 _DRAWS = 2000
 _MAX_BLOCKS = 1000
+_LEANS = 3
+"""With small classes the draws lean away from the estimate, and the estimate leans the same way
+from the truth, up to twice as far in simulation. One end of the interval allows for all that."""
 _OTHER = -1
 
 
@@ -224,11 +227,10 @@ class _Bootstrap:
         alarms = alarm.max(axis=1) * np.maximum(all_unknown[:, 0] / scale, 1) / self._classes
         lows = self._change(worst, before) - alarms - self._greatest_swing(worst, before, imagined)
         highs = self._change(best, before) + self._greatest_swing(before, best, imagined)
-        # The draws lean the same way as the estimate does, so one end allows for both leans.
-        lean = float(self._change(after, before).mean()) - estimate
+        lean = _LEANS * (float(self._change(after, before).mean()) - estimate)
         tail = (1 - self._selection.inference.confidence) / 2
-        lower = _low_quantile(lows, tail) - max(2 * lean, 0)
-        upper = -_low_quantile(-highs, tail) - min(2 * lean, 0)
+        lower = _low_quantile(lows, tail) - max(lean, 0)
+        upper = -_low_quantile(-highs, tail) - min(lean, 0)
         return Interval(max(min(lower, estimate), whole.lower), min(max(upper, estimate), 1.0))
 
     def _greatest_swing(self, errs: _Counts | None, hits: _Counts | None, weight: Floats) -> Floats:

@@ -24,7 +24,8 @@ def regress(project):
 
 @pytest.mark.parametrize("name", WHAT_WENT_WRONG)
 def test_the_guide(project, name):
-    guide = (ROOT / f"docs/{name}.md").read_text("utf-8")
+    page = {"agent": "agents", "classifier": "classifiers"}.get(name, name)
+    guide = (ROOT / f"docs/{page}.md").read_text("utf-8")
     codes = []
     for language, body in re.findall(r"```(console|diff|yaml)\n(.*?)```", guide, re.DOTALL):
         if language == "diff":

@@ -52,6 +52,8 @@ def test_the_measures_follow_their_definitions(given_words, wanted):
         ("token_f1", "The Eiffel Tower!", "eiffel tower", 1),
         ("token_f1", "a", "the", 0),
         ("token_f1", "👍", "👎", 0),
+        # As Google's rouge-score gives it.
+        ("rouge_l", "the cat is on a mat", "The cat sat, on the mat today.", 0.6153846),
         ("rouge_l", "東京タワー", "東京", 4 / 7),
         ("fuzzy", "NYC", ["New York", "NYC"], 1),
         *((method, nothing, "null", 0) for method in METHODS for nothing in (None, "")),
