@@ -17,7 +17,7 @@ from oloproof.action.event import Answering, Gating
 from oloproof.action.job import Job, polls
 from oloproof.action.publish import Outcome, Publisher, frame
 from oloproof.engine.comparison import compare_runs
-from oloproof.github.client import DeniedError, GitHubError, NotFoundError, Stamp, annotate
+from oloproof.github.client import DeniedError, GitHubError, Stamp, annotate
 from oloproof.github.commits import Status
 from oloproof.github.pulls import Pull, StickyComment, can_write, read_comments, read_pull
 from oloproof.model.case import Attempt
@@ -33,7 +33,6 @@ from oloproof.secrets import excerpt
 _COMMAND = re.compile(
     r"\s*/oloproof[ \t]+(accept|override)[ \t]+([0-9a-f]{7,64})\b(.*)", re.IGNORECASE | re.DOTALL
 )
-_PLACEHOLDERS = ("", "<reason>")
 _MAX_REASON = 300
 _MAX_PEOPLE = 20
 _MAX_EARLIER_COMMITS = 3
@@ -51,13 +50,12 @@ class Command(NamedTuple):
 
 def parse_command(author: str, text: str) -> Command | None:
     """Return the command that a comment gives. An override with no reason is not one."""
-    if match := _COMMAND.match(text):
-        command = Command(
-            author, match[1].lower(), match[2].lower(), excerpt(match[3], _MAX_REASON)
-        )
-        if command.verb == "accept" or command.reason not in _PLACEHOLDERS:
-            return command
-    return None
+    if not (match := _COMMAND.match(text)):
+        return None
+    verb, sha, reason = match[1].lower(), match[2].lower(), excerpt(match[3], _MAX_REASON)
+    if verb == "override" and reason in ("", "<reason>"):
+        return None
+    return Command(author, verb, sha, reason)
 
 
 def with_approvals(
@@ -97,7 +95,7 @@ def _first_by_writer(job: Job, commands: list[Command]) -> Command | None:
 def _earlier_acceptance(job: Job, commands: list[Command], under_review: str) -> Command | None:
     acceptances = _by_writers(job, [command for command in commands if command.verb == "accept"])
     for command in acceptances[:_MAX_EARLIER_COMMITS]:
-        with suppress(NotFoundError):  # There is no such commit, or its artifact has expired.
+        with suppress(GitHubError):  # The commit may be mistyped, or its artifact unreadable.
             for status in job.statuses(command.sha)[:1]:
                 stored = StoredGate.behind(job, status.stamp)
                 if stored and stored.terms.under_review == under_review:
@@ -200,9 +198,8 @@ def _carry_out(job: Job, pull: Pull, answering: Answering) -> Outcome:
     outcome = Outcome.of_result(result, framing, stored.terms.baseline_sha)
     if job.statuses(head)[0].stamp != status.stamp:
         return Outcome.without_run("UNDECIDED", "A newer job has begun, and will read the command")
-    if not Publisher(job, Gating(head, pull.base_branch, pull.number), status.stamp).finish(
-        outcome
-    ):
+    publisher = Publisher(job, Gating(head, pull.base_branch, pull.number), status.stamp)
+    if not publisher.finish(outcome):
         raise GitHubError("The commit status could not be set. Re-run the job.")
     return outcome
 

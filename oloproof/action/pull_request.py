@@ -19,7 +19,7 @@ from oloproof.action.event import Gating, Recording, Relaying, aim, prepare
 from oloproof.action.job import Job, JobLog, Subject, definition_of
 from oloproof.action.publish import Outcome, earlier_attempts, frame, links, unaffected
 from oloproof.action.record import BaselineLine
-from oloproof.egress import restrict_result
+from oloproof.egress import restrict, restrict_result
 from oloproof.engine.comparison import (
     carry_history,
     compare_runs,
@@ -35,7 +35,7 @@ from oloproof.github.pulls import read_pull
 from oloproof.model.errors import ConfigError, ExitCode
 from oloproof.model.policy import GateOptions, Policy
 from oloproof.model.result import Result
-from oloproof.model.run import LATENCY, Run, SuiteDefinition, new_run_id
+from oloproof.model.run import EGRESS_CATEGORIES, LATENCY, Run, SuiteDefinition, new_run_id
 from oloproof.report.markdown import Framing
 from oloproof.suite.suite import Suite
 from oloproof.usercode.dependencies import watching
@@ -84,7 +84,13 @@ def gate(job: Job, gating: Gating, subject: Subject, statuses: list[Status] | No
     if gating.records and not unfit_as_baseline(result.run):
         line = BaselineLine(job, Recording(gating.sha, gating.base_branch), subject)
         line.extend(result.run, base.egress)
+    return _conclude(job, gating, base, result, terms, stamp)
 
+
+def _conclude(
+    job: Job, gating: Gating, base: ComparisonBase, result: Result, terms: Terms, stamp: Stamp
+) -> Outcome:
+    """Apply what people have accepted or overridden, and attach the run for later commands."""
     terms = replace(
         terms,
         states={decision.rule.id: decision.state for decision in result.decisions},
@@ -94,8 +100,10 @@ def gate(job: Job, gating: Gating, subject: Subject, statuses: list[Status] | No
     if gating.number and (terms.overridable or "MANUAL_REVIEW" in terms.states.values()):
         if gating.queued_on:  # In a queue, a command names the pull request's own head.
             stamp = stamp._replace(sha=read_pull(job.rest, gating.number).head_sha)
-        approved = with_approvals(options.gate, job, gating.number, stamp.sha, terms.under_review)
-        if approved != options.gate:
+        approved = with_approvals(
+            result.run.options, job, gating.number, stamp.sha, terms.under_review
+        )
+        if approved != result.run.options:
             result = compare_runs(result.run, result.baseline, options=approved)
     result = restrict_result(result, base.egress)
     framing = frame(job, result, terms, stamp, attach(job, result, terms))
@@ -201,6 +209,8 @@ class _LiveBaseline:
         )
         cases = tuple(self._suite.cases[position] for position in self.lacking)
         live = self._run(dataclasses.replace(self._suite, cases=cases, outline=outline))
+        # The joined run says that it withholds what the stored one does, so that must be true.
+        live = restrict(live, set(EGRESS_CATEGORIES) - set(stored.withheld))
         fresh, history = {case.id: case for case in live.cases}, stored.history
         if history:
             # A mark's value for an edited case is of the case as it was.

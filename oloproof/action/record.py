@@ -22,7 +22,7 @@ from oloproof.engine.comparison import carry_history, compare_runs, unfit_as_bas
 from oloproof.engine.runner import RunOptions, run_suite
 from oloproof.engine.shards import Shard
 from oloproof.github.artifacts import runs_on
-from oloproof.github.client import DeniedError, annotate
+from oloproof.github.client import GitHubError, annotate
 from oloproof.github.commits import CommitHistory
 from oloproof.github.pulls import Pull, pulls_of_commit
 from oloproof.model.errors import ExitCode
@@ -119,8 +119,8 @@ class BaselineLine:
                 for pull in pulls_of_commit(job.rest, commit):
                     if pull.merged_as == commit:
                         overrides |= _overrides_of(job, pull, commit)
-        except DeniedError as error:
-            annotate("warning", str(error))
+        except GitHubError as error:  # The marks then stay where they are, which is the safe side.
+            annotate("warning", f"An override may be missing from the history. {error}")
         allowed = {rule.id for rule in previous.run.policy.rules if rule.overridable}
         return {rule: override for rule, override in overrides.items() if rule in allowed}
 

@@ -147,6 +147,30 @@ def test_a_run_against_another_base_is_not_overridden(repo, blocked):
     refused(repo, f"/oloproof override {repo.head} Meant.", "another base branch")
 
 
+def test_a_command_finds_a_suite_that_the_change_renames(repo, project, blocked, broken):
+    project.write("oloproof.yaml", project.read("oloproof.yaml").replace("demo", "shop"))
+    assert repo.pull_request(candidate_url=broken.url).code == 1
+    assert repo.say(f"/oloproof override {repo.head} Meant.").code == 0
+    assert (repo.state.statuses[-1]["context"], repo.status) == ("oloproof/shop", "success")
+
+
+@pytest.mark.parametrize("egress", [[], ["raw_outputs"]])
+def test_a_command_needs_none_of_the_content_that_egress_withholds(repo, project, serve, egress):
+    def service(wrong):
+        return serve(lambda r: answering(wrong)(r) | {"cost": 9 if r.json["n"] in wrong else 1})
+
+    each = {"id": "each", "metric": "correct", "min": 0.5, "for_each": "metadata.kind"}
+    cheap = {"id": "cheap", "metric": "cost", "kind": "non_inferiority", "direction": "max"}
+    cost = {"id": "cost", "type": "mean", "source": "output.cost", "range": [0, 10]}
+    project.suite(service(()).url, rules=(), egress=egress, metrics=[cost])
+    project.policy(each, cheap | {"margin": 1}, overridable=True)
+    project.cases([c | {"metadata": {"kind": n // 20}} for n, c in enumerate(numbered_cases(40))])
+    repo.push()
+    assert repo.pull_request(candidate_url=service(range(20)).url).code == 1
+    step = repo.say(f"/oloproof override {repo.head} Meant.")
+    assert (step.code, repo.status) == (0, "success"), step
+
+
 def test_a_command_leaves_a_running_jobs_status_alone(repo, blocked):
     repo.state.statuses.append(repo.state.statuses[-1] | {"state": "pending"})
     step = repo.say(f"/oloproof override {repo.head} Meant.", wait_timeout=0)

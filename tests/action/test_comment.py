@@ -181,3 +181,15 @@ def test_a_mistyped_scope_lists_the_real_values_only_where_they_may_leave(
     step = repo.pull_request()
     assert (step.code, "release.yaml" in repo.comment) == (2, True)
     assert ("PRIVATE" in everything_that_left(repo, step)) == shown
+
+
+def test_cases_that_were_run_at_baseline_url_are_withheld_like_the_rest(repo, project, good, serve):
+    repo.state.private = False
+    project.suite(good.url, rules=[NONE_BREAK], slices=["metadata.customer"])
+    project.cases(numbered_cases(10, metadata={"customer": "PRIVATE"}))
+    repo.push()
+    project.cases(numbered_cases(12, metadata={"customer": "PRIVATE"}))
+    live = serve(lambda request: {"answer": request.json["n"], "note": "PRIVATE"})
+    step = repo.pull_request(baseline_url=live.url)
+    assert (step.code, step.result["differences"]["correct"]["paired"]) == (0, 12)
+    assert "PRIVATE" not in everything_that_left(repo, step)
