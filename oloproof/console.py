@@ -10,8 +10,9 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import LazyLoader
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from oloproof.model.run import Observer
@@ -26,12 +27,31 @@ _NEVER_USED = ("numpy.f2py", "numpy.testing", "numpy.polynomial", "numpy.ctypesl
 """Modules to load only on use. SciPy imports them, and they take a third of its start-up."""
 
 
-class _DeferringFinder:
+class _LoaderWithoutCertificates(SourceFileLoader):
+    """Imports aiohttp without reading the system's certificates, which takes it 70 ms.
+
+    It reads them for default contexts that are never used: our client brings its own.
+    """
+
+    def exec_module(self, module: ModuleType) -> None:
+        import ssl
+
+        ssl.SSLContext.set_default_verify_paths = lambda _: None  # type: ignore[assignment,method-assign]
+        try:
+            super().exec_module(module)
+        finally:
+            del ssl.SSLContext.set_default_verify_paths
+
+
+class _QuickStartFinder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, _: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in _NEVER_USED else None
-        if spec and spec.loader:
+        is_ours = name in _NEVER_USED or name == "aiohttp.connector"
+        spec = PathFinder.find_spec(name, path) if is_ours else None
+        if spec and spec.loader and name in _NEVER_USED:
             spec.loader = LazyLoader(spec.loader)
+        elif spec and spec.origin:
+            spec.loader = _LoaderWithoutCertificates(name, spec.origin)
         return spec
 
 
@@ -48,7 +68,7 @@ def take_over_process() -> None:
     # Collect garbage rarely, and not at exit: a run makes many objects and few cycles.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    sys.meta_path.insert(0, _DeferringFinder)
+    sys.meta_path.insert(0, _QuickStartFinder)
     # Keep OpenBLAS's idle threads from spinning on every core for a tenth of a second.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     # Skip httpx's own command line, which it does without when the import fails.

@@ -60,7 +60,7 @@ def evaluate(
     out = None if out is None else Path(out)
     if out:
         claim_run_file(out, [baseline, *patterns])
-    parts = {"system": system, "dataset": dataset, "evaluators": evaluators}
+    parts: dict[str, Any] = {"system": system, "dataset": dataset, "evaluators": evaluators}
     given = {key: value for key, value in parts.items() if value is not None}
     in_code = len(given) == len(parts) or (given and not _CONFIG.exists())
     path = Path(config) if config else None if in_code else _CONFIG

@@ -109,7 +109,11 @@ def import_and_decide(
         raise ConfigError("The name of the results file is empty. Did the tool's step fail?")
     read = features.hook("import_results")
     run: Run = read(patterns, asked.config, asked.policies, version=system_version)
-    _require_something_to_do(run.policy, asked.config, baseline is not None, out)
+    if baseline is None and out is None and not (run.policy.files or asked.policies):
+        # A first look, with no policy: show the figures, and block for want of a baseline.
+        run = replace(run, options=GateOptions(baseline_required=True))
+    else:
+        _require_something_to_do(run.policy, asked.config, baseline is not None, out)
     old = None if baseline is None else find_baseline(baseline, asked, run.project, run)
     folder = store_folder(project_files(asked.config).root)
     return _conclude(run, old, asked, folder, out)
@@ -133,7 +137,7 @@ def _conclude(
     run: Run, baseline: Run | None, asked: Deciding, folder: Path, out: Path | None
 ) -> Result:
     """Decide a new run, store the decision, and write the run file."""
-    result = compare_runs(run, baseline, options=asked.options(GateOptions()))
+    result = compare_runs(run, baseline, options=asked.options(run.options))
     if (out or _needs_history(run.policy)) and run.status == "complete":
         result = replace(result, run=carry_history(result, baseline))
     with Store(folder) as store:
@@ -177,7 +181,8 @@ def decide_stored(
         old = find_baseline(baseline, asked, run.project, run)
     if gating:
         _require_policy(policy, config)
-        require_applicable_rule(policy, bool(old or remembered_baseline(run)))
+        compares = old or remembered_baseline(run) or run.options.baseline_required
+        require_applicable_rule(policy, has_baseline=bool(compares))
     result = compare_runs(
         replace(run, metrics=features.hook("with_validations")(run.metrics, files)),
         old,

@@ -2,8 +2,10 @@
 
 import json
 import subprocess
+import sys
 from xml.etree import ElementTree
 
+import certifi
 import pytest
 
 from tests.support.markup import HOSTILE, log_commands
@@ -164,6 +166,9 @@ def test_another_tools_results_are_decided_and_never_overwritten(project):
         return project.write("tests.xml", f"<testsuite>{''.join(tests)}</testsuite>").read_text()
 
     results(failing=0)
+    first_look = project.cli("run", "--results", "tests.xml", "--json")
+    assert (first_look.code, first_look.json["metrics"]["passed"]["estimate"]) == (3, 1)
+    assert project.cli("gate", "latest").code == 3
     assert project.cli("run", "--results", "tests.xml", "--out", "main.json").code == 0
     written, against = results(failing=12), ("--baseline", "main.json")
     assert project.cli("run", "--results", "tests.xml", *against).code == 1
@@ -173,3 +178,17 @@ def test_another_tools_results_are_decided_and_never_overwritten(project):
     for refused in (("--junit", "tests.xml"), ("--shard", "1/2"), ("--results", ""), ("--reuse",)):
         assert project.cli("run", *against, *refused).code == 2
     assert (project.read("tests.xml"), project.cli("run", *against).code) == (written, 1)
+
+
+def test_the_quick_start_leaves_the_systems_certificates_to_later_contexts():
+    program = """
+import ssl
+from oloproof.console import take_over_process
+load = ssl.SSLContext.set_default_verify_paths
+take_over_process()
+import aiohttp
+assert ssl.SSLContext.set_default_verify_paths is load
+assert ssl.create_default_context().get_ca_certs()
+"""
+    environment = clean_environment({"SSL_CERT_FILE": certifi.where()})
+    assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == 0
