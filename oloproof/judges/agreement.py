@@ -160,7 +160,7 @@ class _Evidence(NamedTuple):
     def of(cls, validation: Validation) -> "_Evidence":
         rows = validation.comparisons
         if validation.kind == "score":
-            tests = {"On better against worse": _on_distant_scores(validation)}
+            tests = {"On far-apart scores": _on_distant_scores(validation)}
         elif validation.kind == "preference":
             decided = (row for row in rows if row.label != 0)
             tests = {"On labelled preferences": _tally(validation, decided)}

@@ -145,7 +145,8 @@ def _measures(report: ValidationReport) -> Iterator[tuple[str, str, str, str]]:
         yield row("On all failures", agreement.on_failures)
     if report.between_people.total:
         yield row("Between people", report.between_people)
-    yield "Bias (+ is lenient)", "", bias_text(agreement), ""
+    if agreement.kind != "preference":
+        yield "Bias (+ is lenient)", "", bias_text(agreement), ""
 
 
 def judge_badge(result: Result, metric_id: str) -> str:
@@ -203,7 +204,9 @@ def _standing(metric: Metric, agreement: Agreement | None, quote: Quote) -> str:
     judge = f"The judge of {quote(metric.id)}"
     if agreement is None or metric.validation is None:
         return f"{judge} has no validation for its current version."
-    measured = f"agreement {share_text(agreement.overall)}, bias {bias_text(agreement)}"
+    measured = f"agreement {share_text(agreement.overall)}"
+    if agreement.kind != "preference":
+        measured += f", bias {bias_text(agreement)}"
     left_out = metric.validation.uncompared
     rest = f" Not compared with it: {counted(left_out, 'label')}." if left_out else ""
     if agreement.accepted:

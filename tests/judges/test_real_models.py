@@ -80,7 +80,7 @@ def test_a_text_model_gives_a_score_or_a_clean_missing(bench, models):
 
 def test_a_text_model_gives_a_preference_or_a_clean_missing(bench, models):
     bench.start(1, rules=(), type="pairwise_judge", model=TEXT, max_tokens=80, **models)
-    bench.cli("run", "--out", "main.json")
+    assert (recorded := bench.cli("run", "--out", "main.json")).code == 0, recorded
     bench.wrong = {0}
     bench.project.policy({"id": "better", "metric": "good", "kind": "superiority"})
     (verdict,) = bench.verdicts("--baseline", "main.json")
