@@ -39,6 +39,8 @@ _KEY = "system.http.media.inputs"
 
 
 class Uploads:
+    """The files that the cases name as inputs. Making one checks that they all exist."""
+
     def __init__(self, settings: MediaSettings, files: ProjectFiles, cases: Sequence[Case]) -> None:
         self._settings, self._files = settings, files
         for path in settings.inputs:
@@ -104,13 +106,15 @@ class Spooled(bytes):
 
 
 def is_media(content_type: str, head: bytes) -> bool:
-    # Many servers label every body as octet-stream, even JSON.
+    # Take a body that starts like JSON for JSON: many servers label everything octet-stream.
     if content_type.startswith(UNKNOWN_TYPE) and head.lstrip()[:1] in (b"{", b"["):
         return False
     return content_type.lower().startswith(_MEDIA_TYPES) or bool(format_of(head[:HEAD_BYTES]))
 
 
 class MediaFolder:
+    """Keeps received files under their digests, in a folder for each version of the system."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         try:
@@ -156,8 +160,9 @@ class SpoolingClient(Client):
         super().__init__(peer, **options)
         self._folder, self._max_file_bytes = folder, max_file_bytes
 
-    async def _read(self, response: httpx.Response, until: bytes | None) -> bytes:
-        chunks = response.aiter_bytes()
+    async def _read_body(
+        self, reply: Reply, chunks: AsyncIterator[bytes], until: bytes | None
+    ) -> bytes:
         head = await anext(chunks, b"")
 
         async def whole() -> AsyncIterator[bytes]:
@@ -165,11 +170,8 @@ class SpoolingClient(Client):
             async for chunk in chunks:
                 yield chunk
 
-        content_type = response.headers.get("content-type", "")
-        if not (response.is_success and is_media(content_type, head)):
-            typed = {"content-type": content_type}
-            unread = httpx.Response(response.status_code, headers=typed, content=whole())
-            return await super()._read(unread, until)
+        if not (200 <= reply.status < 300 and is_media(reply.content_type, head)):
+            return await super()._read_body(reply, whole(), until)
         spooled = Spooled()
         spooled.path = self._folder.new_path()
         try:
@@ -191,6 +193,8 @@ _BASE64 = re.compile(r"[\w+/\r\n-]+={0,2}", re.ASCII)
 
 
 class HttpMedia:
+    """What an HTTP system with `media` adds to each call: uploads before, and recording after."""
+
     def __init__(
         self,
         settings: MediaSettings,
@@ -242,7 +246,7 @@ class HttpMedia:
             header, _, payload = text[5:].partition(",")
             data = _decoded(payload) if header.endswith(";base64") else unquote_to_bytes(payload)
             return data, header.partition(";")[0]
-        # A JPEG in base64 starts with a slash too.
+        # Text that starts with a slash is a link, unless it is base64: a JPEG's starts with one too.
         if re.match(r"(?i)https?://", text) or (text[0] == "/" and not format_of_base64(text)):
             reply = await self._fetch(text)
             return reply.body, reply.content_type
@@ -273,7 +277,7 @@ class HttpMedia:
         if not listed or url.scheme not in ("http", "https"):
             detail = f"to allow it, add {url.netloc.decode()[:200]} to system.http.media.hosts"
             raise _refused("names media on a host that is not listed", detail)
-        return httpx.Request("GET", url, headers={"accept": "*/*", "user-agent": "oloproof"})
+        return httpx.Request("GET", url, headers={"accept": "*/*"})
 
 
 def _refused(why: str, detail: str = "") -> MissingEvidenceError:

@@ -151,7 +151,6 @@ class Volcengine:
             "Authorization": f"bearer {self._key}",
             "x-product-version": "20",
             "Accept": "application/json",
-            "User-Agent": "oloproof",
         }
         request = httpx.Request(step.method, self._url + _PREFIX + path, headers=headers, **content)
         timeout_s = self._timeout_s or step.timeout_s
