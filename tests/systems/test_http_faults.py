@@ -202,9 +202,10 @@ def test_a_429_that_names_no_wait_is_waited_out(project, serve):
 @pytest.mark.parametrize(
     "refusal", [lambda: time.sleep(0.5), lambda: Reply.of({}, 429, retry_after=0)]
 )
-def test_one_answer_and_then_only_timeouts_or_429s_ends_the_calling(project, serve, refusal):
+@pytest.mark.parametrize("limit", [20, "auto"])
+def test_one_answer_and_then_only_timeouts_or_429s_ends_the_calling(project, serve, refusal, limit):
     service = serve(lambda request: refusal() if request.json["n"] else answering()(request))
-    project.suite(service.url, 2000, http={"timeout_s": 0.3}, concurrency={"system": 20})
+    project.suite(service.url, 2000, http={"timeout_s": 0.3}, concurrency={"system": limit})
     run = project.cli("run")
     assert (run.code, "Stopped calling" in run.out) == (3, True)
     assert len({call.body for call in service.calls}) < 100
