@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +24,7 @@ from oloproof.model.case import CaseRecord, Verdict
 from oloproof.model.errors import ConfigError
 from oloproof.model.policy import Policy
 from oloproof.model.result import Result
-from oloproof.model.run import Run, RunStatus, SystemInfo
+from oloproof.model.run import Alignment, Run, RunStatus, SystemInfo
 from oloproof.model.validation import Draw
 from oloproof.model.values import ABSENT, Record, as_json, digest, texts_in
 from oloproof.report.escape import quote
@@ -44,8 +45,10 @@ _CASES_OF_RUN = f"FROM cases WHERE run = {RUN_NUMBER}"
 _CODE_VERSION = digest(
     sorted(p.stat().st_mtime_ns for p in Path(__file__).parents[1].rglob("*.py"))
 )
+_BLOCK = 100
 _STATES = ("passed", "failed", "missing")
 
+Regraded = dict[str, dict[str, tuple[Verdict, ...]]]
 Moves = dict[int, tuple[tuple[str, ...], str]]
 """By position, the criteria on which a case moved, and how it did."""
 
@@ -65,7 +68,8 @@ class Overview(Record, frozen=True):
     lists: dict[tuple[str, str], memoryview]
     """Packed positions, by a list's name and a criterion, or by a filter's name and its value."""
     moves: dict[str, Raw]
-    regraded: Raw
+    regraded: dict[int, Raw]
+    """In blocks of cases, so that showing one case decodes little."""
     confusions: Raw
 
     def positions(self, name: str, value: str = "") -> Sequence[int]:
@@ -81,10 +85,10 @@ class Overview(Record, frozen=True):
     def confusion_tables(self) -> list[Confusions]:
         return msgpack.decode(self.confusions, type=list[Confusions])
 
-    def regraded_verdicts(self, case_id: str) -> dict[str, tuple[Verdict, ...]]:
-        """By criterion, the verdicts on the baseline's outputs under the run's grading."""
-        found = msgpack.decode(self.regraded, type=dict[str, Raw]).get(case_id)
-        return msgpack.decode(found, type=dict[str, tuple[Verdict, ...]]) if found else {}
+    def regraded_near(self, position: int) -> Regraded:
+        """The baseline's verdicts under the run's grading, for this case and its neighbours."""
+        block = self.regraded.get(position // _BLOCK)
+        return msgpack.decode(block, type=Regraded) if block else {}
 
 
 def _build_overview(result: Result, notes: list[str]) -> Overview:
@@ -96,6 +100,9 @@ def _build_overview(result: Result, notes: list[str]) -> Overview:
         for name, found in summary.lists.items()
         if name not in _STATES
     }
+    regraded: dict[int, Regraded] = defaultdict(dict)
+    for case_id, verdicts in run.alignment.regraded.items() if run.alignment else ():
+        regraded[positions.get(case_id, 0) // _BLOCK][case_id] = verdicts
     return Overview(
         summary=replace(
             summary.without_cases(),
@@ -104,7 +111,7 @@ def _build_overview(result: Result, notes: list[str]) -> Overview:
         ),
         lists={key: memoryview(array("I", found).tobytes()) for key, found in lists.items()},
         moves={name: Raw(msgpack.encode(found)) for name, found in moves.items()},
-        regraded=Raw(msgpack.encode(run.alignment.regraded if run.alignment else {})),
+        regraded={number: Raw(msgpack.encode(block)) for number, block in regraded.items()},
         confusions=Raw(msgpack.encode(list(confusion_tables(result)))),
     )
 
@@ -181,7 +188,10 @@ class Library:
         # Background work has its own thread, so that it never delays a page that is being opened.
         self._foreground, self._background = ThreadPoolExecutor(3), ThreadPoolExecutor(1)
         self._building: dict[str, Future[bytes]] = {}
-        self._lock = threading.Lock()
+        self._lock, self._of_thread = threading.Lock(), threading.local()
+        self._headers: dict[str, Run] = {}
+        self._checksums: dict[str, int] = {}
+        self._listings: dict[str, Listing] = {}
 
     def close(self) -> None:
         for pool in (self._foreground, self._background):
@@ -193,12 +203,17 @@ class Library:
         return sorted({run_id for (run_id,) in rows}, reverse=True)
 
     def header(self, run_id: str) -> Run:
-        with self._store_of(run_id) as store:
-            return store.header(run_id)
+        """A run without its cases or regraded verdicts. It is decoded again only if it changes."""
+        [(stored,)] = self._rows(run_id, "SELECT header FROM runs WHERE id = ?")
+        checksum, run = zlib.crc32(stored), self._headers.get(run_id)
+        if run is None or run.status == "running" or self._checksums[run_id] != checksum:
+            run = self._store_of(run_id).header(run_id)
+            run = replace(run, alignment=run.alignment and Alignment(run.alignment.baseline_id))
+            self._checksums[run_id], self._headers[run_id] = checksum, run
+        return run
 
     def load(self, run_id: str) -> Run:
-        with self._store_of(run_id) as store:
-            return store.load(run_id)
+        return self._store_of(run_id).load(run_id)
 
     def own_baseline(self, run: Run) -> Run | None:
         """The baseline that `run` was decided against, if it is here."""
@@ -208,9 +223,12 @@ class Library:
 
     def listings(self) -> list[Listing]:
         """Every run, newest first."""
-        rows = (row for store in self._stores() for row in store.rows("SELECT header FROM runs"))
-        found = (msgspec.json.decode(header, type=Listing) for (header,) in rows)
-        return sorted({run.id: run for run in found}.values(), key=lambda r: r.id, reverse=True)
+        known = as_json([run.id for run in [*self._listings.values()] if run.status != "running"])
+        query = "SELECT id, header FROM runs WHERE id NOT IN (SELECT value FROM json_each(?))"
+        for store in self._stores():
+            for run_id, header in store.rows(query, known):
+                self._listings[run_id] = msgspec.json.decode(header, type=Listing)
+        return [self._listings[run_id] for run_id in self.run_ids() if run_id in self._listings]
 
     def baselines_for(self, run: Run) -> list[Listing]:
         others = (other for other in self.listings() if other.id != run.id)
@@ -255,7 +273,7 @@ class Library:
             return self._decide(whole, baseline and self.load(baseline.id), policy)
 
         name = baseline.id if baseline else ""
-        return self._kept(run, name, (baseline, policy), Overview, build, wait_s)
+        return self._kept(run, name, (self._checksums.get(name), policy), Overview, build, wait_s)
 
     def sample(self, run: Run, criterion: str) -> list[Draw]:
         """The outputs to label, in order."""
@@ -272,6 +290,7 @@ class Library:
     def prepare(self, run_id: str) -> None:
         """Decide a run before anyone opens it. An error is left for its page to show."""
         run = self.header(run_id)
+        self.listings()
         with suppress(NotReadyError, ConfigError):
             self.overview(run, self.own_baseline(run), wait_s=None)
 
@@ -309,7 +328,7 @@ class Library:
         """
         if run.status == "running":
             raise NotReadyError("This run is still going.")
-        key = digest(_CODE_VERSION, run, name, inputs)
+        key = digest(_CODE_VERSION, run.id, self._checksums[run.id], run.metrics, name, inputs)
         query = "SELECT overview FROM overviews WHERE (run, baseline, fingerprint) = (?, ?, ?)"
         if rows := self._rows(run.id, query, name, key):
             return msgpack.decode(rows[0][0], type=kind)
@@ -335,22 +354,22 @@ class Library:
 
     def _rows(self, run_id: str, query: str, *values: object) -> list[Any]:
         """Run a query, whose first value is `run_id`, in the store that holds that run."""
-        with self._store_of(run_id) as store:
-            return store.rows(query, run_id, *values)
+        return self._store_of(run_id).rows(query, run_id, *values)
 
-    @contextmanager
-    def _store_of(self, run_id: str) -> Iterator[BrowsableStore]:
+    def _store_of(self, run_id: str) -> BrowsableStore:
         for store in self._stores():
             if store.has_run(run_id):
-                yield store
-                return
+                return store
         raise NotFoundError(f"There is no run `{run_id[:80]}` here.")
 
     def _stores(self) -> Iterator[BrowsableStore]:
+        """The stores that exist. Each thread keeps them open until their files are replaced."""
+        opened = vars(self._of_thread)
         for folder in self.folders:
-            if (folder / "store.db").exists():
-                with BrowsableStore(folder) as store:
-                    yield store
+            if (path := folder / "store.db").exists():
+                if (key := f"{path}#{path.stat().st_ino}") not in opened:
+                    opened[key] = BrowsableStore(folder)
+                yield opened[key]
 
 
 def _fitting(policy: Policy, run: Run) -> Policy:
@@ -368,7 +387,8 @@ def project_library(config: Path, run_files: Sequence[Path]) -> Iterator[Library
     with ExitStack() as cleanup:
         folders = [store_folder(config.absolute().parent)]
         if run_files:
-            folders.append(Path(cleanup.enter_context(tempfile.TemporaryDirectory())))
+            temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+            folders.append(Path(cleanup.enter_context(temporary)))
             with Store(folders[-1]) as store:
                 for path in run_files:
                     store.add_run(read_run(path))

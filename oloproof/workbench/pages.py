@@ -175,7 +175,7 @@ def _before(
         return None
     if not record.same_input(old := library.case(baseline.id, found)):
         return None
-    regraded = {record.id: visit.overview.regraded_verdicts(record.id)}
+    regraded = visit.overview.regraded_near(position)
     run = replace(visit.run, cases=(record,), alignment=Alignment(baseline.id, regraded))
     graded = PairedRuns(run, replace(baseline, cases=(old,))).baseline_case(0) or old
     # A collector has only the baseline's own reasons, which do not belong to the new verdicts.
