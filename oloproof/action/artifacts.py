@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from oloproof.action.job import Job, file_name
-from oloproof.egress import restrict
+from oloproof.egress import is_content, restrict
 from oloproof.engine.shards import Shard, merge_runs
 from oloproof.files import MB, Content, write_file
 from oloproof.gate.suite_changes import suite_changes
@@ -155,6 +155,11 @@ class StoredGate:
         own = stored.terms.stamp
         return stored if own and own[:2] == stamp[:2] and own.sha.startswith(stamp.sha) else None
 
+    def agrees_with(self, result: Result) -> bool:
+        """Whether deciding again gave each rule its old state. Withheld values may prevent it."""
+        states = {decision.rule.id: decision.state for decision in result.decisions}
+        return self.terms.version == 1 or states == self.terms.states
+
     def runs(self) -> tuple[Run, Run | None]:
         """The candidate, which remembers how it was decided, and its baseline."""
         run, old = read_run_artifact(self._files, self._artifact), self._old
@@ -202,6 +207,13 @@ def merge_shards(job: Job, suite: Suite) -> Run:
             "`config` and `policy`."
         )
     return run
+
+
+def withheld_metrics(run: Run) -> set[str]:
+    """The metrics whose values a stored run lacks, because they are parts of its outputs."""
+    if "raw_outputs" not in run.withheld:
+        return set()
+    return {metric.id for metric in run.metrics if not metric.graded and is_content(metric.source)}
 
 
 def read_run_artifact(

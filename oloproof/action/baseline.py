@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 import yaml
 from msgspec import structs
 
-from oloproof.action.artifacts import read_run_artifact
+from oloproof.action.artifacts import read_run_artifact, withheld_metrics
 from oloproof.action.event import RECORDING_EVENTS, Gating, comes_from_deployment
 from oloproof.action.job import Job, Subject, definition_of, polls
 from oloproof.engine.comparison import unfit_as_baseline
@@ -131,7 +131,10 @@ class _Search:
                 subject = self._subject
                 twins = subject.records() if isinstance(subject, Suite) else subject.cases
                 run = read_run_artifact(files, artifact, beside=twins)
-                self._opened[artifact.id] = None if unfit_as_baseline(run) else run
+                withheld = withheld_metrics(run)
+                kept = tuple(metric for metric in run.metrics if metric.id not in withheld)
+                is_unfit = unfit_as_baseline(structs.replace(run, metrics=kept))
+                self._opened[artifact.id] = None if is_unfit else run
             except NotFoundError:
                 self._opened[artifact.id] = None  # It expired after it was listed.
         return self._opened[artifact.id]

@@ -226,7 +226,7 @@ def _decide_again(job: Job, pull: Pull, command: Command, stored: StoredGate) ->
         run.options, job, pull.number, pull.head_sha, stored.terms.under_review
     )
     result = compare_runs(run, baseline, options=options)
-    if {decision.rule.id: decision.state for decision in result.decisions} != stored.terms.states:
+    if not stored.agrees_with(result):
         raise _RefusedError(f"The stored run is not enough to decide on again. {_RERUN}")
     if command.verb == "accept" and not any(d.accepted_by for d in result.decisions):
         raise _RefusedError("Nothing is waiting for review.")

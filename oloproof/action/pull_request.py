@@ -12,6 +12,7 @@ from oloproof.action.artifacts import (
     attach_terms,
     merge_shards,
     store_shard,
+    withheld_metrics,
 )
 from oloproof.action.baseline import ComparisonBase, find_comparison_base
 from oloproof.action.commands import review_digest, with_approvals
@@ -178,7 +179,8 @@ class _LiveBaseline:
         """Whether every case must be run, because the stored results cannot be used or added to."""
         outline = self._suite.outline
         timed = {metric.id for metric in outline.metrics if metric.source == LATENCY}
-        if any(compares(rule) and rule.metric in timed for rule in outline.policy.rules):
+        compared = {rule.metric for rule in outline.policy.rules if compares(rule)}
+        if compared & (timed | withheld_metrics(stored)):
             return True
         if not _grading(self._base.definition or stored) <= _grading(stored):
             return True  # The base branch has changed an evaluator since.
@@ -261,5 +263,8 @@ def relay(job: Job, relaying: Relaying) -> Outcome:
         return unaffected(job, relaying.stamp, _CAUTION)
     run, baseline = stored.runs()
     result = compare_runs(run, baseline, options=run.options)
+    if not stored.agrees_with(result):
+        said = f"The uploaded run is not enough to decide on. See the {framing.links[0]}."
+        return Outcome.without_run("UNDECIDED", "The verdict cannot be shown here", said)
     framing = frame(job, result, stored.terms, relaying.stamp, stored.link)
     return Outcome.of_result(result, dataclasses.replace(framing, notes=(*framing.notes, _CAUTION)))

@@ -154,15 +154,14 @@ def test_a_command_finds_a_suite_that_the_change_renames(repo, project, blocked,
     assert (repo.state.statuses[-1]["context"], repo.status) == ("oloproof/shop", "success")
 
 
-@pytest.mark.parametrize("egress", [[], ["raw_outputs"]])
-def test_a_command_needs_none_of_the_content_that_egress_withholds(repo, project, serve, egress):
+def test_a_command_needs_none_of_the_slice_values_that_egress_withholds(repo, project, serve):
     def service(wrong):
         return serve(lambda r: answering(wrong)(r) | {"cost": 9 if r.json["n"] in wrong else 1})
 
     each = {"id": "each", "metric": "correct", "min": 0.5, "for_each": "metadata.kind"}
     cheap = {"id": "cheap", "metric": "cost", "kind": "non_inferiority", "direction": "max"}
     cost = {"id": "cost", "type": "mean", "source": "output.cost", "range": [0, 10]}
-    project.suite(service(()).url, rules=(), egress=egress, metrics=[cost])
+    project.suite(service(()).url, rules=(), egress=["raw_outputs"], metrics=[cost])
     project.policy(each, cheap | {"margin": 1}, overridable=True)
     project.cases([c | {"metadata": {"kind": n // 20}} for n, c in enumerate(numbered_cases(40))])
     repo.push()

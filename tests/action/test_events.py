@@ -190,7 +190,7 @@ def test_a_forks_artifact_cannot_put_markup_in_the_comment(repo, baseline, broke
     files = unpack(artifact)
     terms = json.loads(files["terms.json"]) | {"base_branch": HOSTILE, "baseline_sha": "@octocat"}
     files["terms.json"] = json.dumps(terms).encode()
-    for name in ("run.json", "baseline.json"):
+    for name in ("run.json", "baseline.json", "terms.json"):
         for text in (b'"demo"', b'"correct"', b'"none-break"', b'"c1"'):
             files[name] = files[name].replace(text, json.dumps(HOSTILE + text.decode()).encode())
     artifact |= {"data": pack(files), "digest": None}

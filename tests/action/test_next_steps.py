@@ -116,3 +116,25 @@ def test_cases_that_main_changed_are_run_at_baseline_url(repo, project, baseline
     step = repo.pull_request(candidate_url=service(wrong={2}).url, baseline_url=live.url)
     assert (step.code, step.result["broke"], len(live.calls)) == (1, ["c2"], 4)
     assert repo.pull_request(candidate_url=service().url, baseline_url=live.url).code == 0
+
+
+@pytest.mark.parametrize("way", ["Allow `raw_outputs`", "set `baseline-url`"])
+def test_a_baseline_that_withholds_the_values_of_one_rule(repo, project, good, serve, way):
+    repo.state.private = False
+    size = {"id": "size", "type": "mean", "source": "output.answer", "range": [0, 40]}
+    rules = [NONE_BREAK, NO_WORSE | {"metric": "size", "margin": 10, "direction": "min"}]
+    project.suite(good.url, 40, rules, metrics=[size])
+    repo.push()
+    step = repo.pull_request()
+    assert (step.code, step.reasons["none-break"]) == (3, "regressions_within_limit")
+    assert way in next_steps(repo)
+    if way == "Allow `raw_outputs`":
+        project.suite(good.url, 40, rules, metrics=[size], egress=["raw_outputs"])
+        repo.push()
+        assert repo.pull_request().code == 0
+        return
+    step = repo.run(repo.propose(owner="outsider"), baseline_url=serve(answering()).url)
+    assert step.code == 0
+    source = {"head_repository": {"owner": {"login": "outsider"}}}
+    repo.run(repo.branch_event("workflow_run", workflow_run=step.run | source))
+    assert "The verdict cannot be shown here" in repo.comment
