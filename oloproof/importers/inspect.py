@@ -5,10 +5,12 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
 import msgspec
+import zstandard
 
 from oloproof.files import MB
 from oloproof.importers.formats import (
@@ -219,20 +221,20 @@ def _open_archive(file: ResultsFile, stream: BinaryIO) -> tuple[_Log, Iterator[_
             f"would unpack to {sum(sizes) // MB:,} MB. The limits are {MAX_RESULT_BYTES // MB} MB "
             f"a sample and {MAX_RATIO} times the archive's size. Use `--log-format json`."
         )
-    log = decode(_unpack(stream, entries["header.json"]), _Log)
-    return log, (decode(_unpack(stream, entry), _Sample) for entry in samples)
+    unpack = partial(_unpack, stream, zstandard.ZstdDecompressor())
+    log = decode(unpack(entries["header.json"]), _Log)
+    return log, (decode(unpack(entry), _Sample) for entry in samples)
 
 
-def _unpack(stream: BinaryIO, entry: zipfile.ZipInfo) -> bytes:
+def _unpack(
+    stream: BinaryIO, unpacker: zstandard.ZstdDecompressor, entry: zipfile.ZipInfo
+) -> bytes:
     """Read an entry, up to its stated size. `zipfile` knows Zstandard only from Python 3.14."""
-    import zstandard
-
     try:
         stream.seek(entry.header_offset + 26)
         stream.seek(sum(struct.unpack("<HH", stream.read(4))), 1)
         data, limit = stream.read(min(entry.compress_size, MAX_RESULT_BYTES)), entry.file_size + 1
         if entry.compress_type == _ZSTANDARD:
-            unpacker = zstandard.ZstdDecompressor()
             data = unpacker.stream_reader(data, read_across_frames=True).read(limit)
         elif entry.compress_type == zipfile.ZIP_DEFLATED:
             data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, limit)

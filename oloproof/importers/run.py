@@ -1,16 +1,17 @@
 """Turn the rows of results files into a run, with its cases, metrics and policy."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from hashlib import file_digest
 from pathlib import Path
 from typing import Annotated, Self
 
 from msgspec.structs import replace
 from pydantic import Field, model_validator
 
+from oloproof.files import MB
 from oloproof.gate.rule_kinds import check_rules
 from oloproof.importers.cases import (
     ROUNDING,
@@ -176,8 +177,7 @@ def _check_freshness(files: list[ResultsFile], not_before: float | None) -> tupl
             # A time with no zone is read as late as it can be.
             latest = file.made.replace(tzinfo=UTC) + timedelta(hours=12)
             times.append(file.made if file.made.tzinfo else latest)
-            with file.path.open("rb") as stream:
-                stamps.append(digest(str(file.made), file_digest(stream, "sha256").hexdigest()))
+            stamps.append(_stamp(file))
             keys.append(stamps[-1])
         if not_before and (min(times) + _CLOCK_SKEW).timestamp() < not_before:
             raise file.error(
@@ -191,6 +191,14 @@ def _check_freshness(files: list[ResultsFile], not_before: float | None) -> tupl
                     "from an earlier run. Delete that one, or name only the other."
                 )
     return tuple(stamps)
+
+
+def _stamp(file: ResultsFile) -> str:
+    """Identify one run of a tool by its time, and by its file's size and two ends."""
+    with file.path.open("rb") as stream:
+        start, size = stream.read(MB), stream.seek(0, os.SEEK_END)
+        stream.seek(max(size - MB, 0))
+        return digest(str(file.made), size, start, stream.read())
 
 
 def _metric_name(name: str) -> str:

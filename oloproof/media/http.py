@@ -246,7 +246,7 @@ class HttpMedia:
             header, _, payload = text[5:].partition(",")
             data = _decoded(payload) if header.endswith(";base64") else unquote_to_bytes(payload)
             return data, header.partition(";")[0]
-        # Text that starts with a slash is a link, unless it is base64: a JPEG's starts with one too.
+        # A leading slash marks a link, unless the text is base64: a JPEG's starts with one too.
         if re.match(r"(?i)https?://", text) or (text[0] == "/" and not format_of_base64(text)):
             reply = await self._fetch(text)
             return reply.body, reply.content_type

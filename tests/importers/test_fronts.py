@@ -112,6 +112,11 @@ def test_the_manuals_config_and_default_policy(project):
     assert project.cli("check").code == 0
 
 
+def test_results_with_no_baseline_are_shown_but_do_not_pass(project):
+    done = project.cli("run", "--results", sample("jest-good"), "--json")
+    assert (done.code, done.json["metrics"]["passed"]["estimate"]) == (3, 7 / 8)
+
+
 def test_init_writes_a_workflow_in_which_the_tools_exit_code_does_not_decide(project):
     assert project.cli("init", "--ci", "github", "--results", "output.json").code == 0
     (workflow,) = project.root.glob(".github/workflows/*")
