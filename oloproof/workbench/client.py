@@ -11,7 +11,8 @@ from typing import Literal, TypeVar
 import httpx
 import msgspec
 
-from oloproof.egress import egress_of, restrict
+from oloproof.egress import egress_of, is_content, restrict, restrict_result
+from oloproof.engine.comparison import compare_runs, remembered_baseline
 from oloproof.engine.loop import run_to_end
 from oloproof.engine.stored_runs import Deciding, decide_stored
 from oloproof.files import MB
@@ -19,10 +20,12 @@ from oloproof.http_client import Client, Reply
 from oloproof.judges.labels import save_labels
 from oloproof.model.case import CaseRecord
 from oloproof.model.errors import ConfigError, MissingEvidenceError, OloproofError
+from oloproof.model.result import Result
 from oloproof.model.run import Egress, Observer, Run
 from oloproof.model.validation import Draw, Label
 from oloproof.model.values import Record
 from oloproof.report.html import content_slots, note_slots
+from oloproof.report.view import Row, Ruling, summarise
 from oloproof.secrets import excerpt, register
 from oloproof.settings import validate
 from oloproof.store import open_store
@@ -44,10 +47,24 @@ _REFUSALS = {
 }
 
 
+class Decided(Record, frozen=True):
+    """The fields of a `Summary` that state the decision. They hold no case's content."""
+
+    gate: str
+    exit_code: int
+    verdict: str
+    cause: str
+    steps: list[str]
+    rulings: list[Ruling]
+    rows: list[Row]
+
+
 class Push(Record, frozen=True):
     run: Run
     seals: list[tuple[str, str]]
     """For each case, the sha256 of the content and of the notes that a collector will serve."""
+    decided: Decided | None = None
+    """Sent if a metric reads numbers in the outputs, which the workspace may not receive."""
 
 
 class Receipt(Record, frozen=True):
@@ -134,15 +151,17 @@ class WorkspaceClient:
         Returns what was withheld, and the id of a baseline that neither side has. Of the run's
         `egress` and the suite's, the stricter holds.
         """
-        allowed = set(egress_of(run, ()))
-        settings = _settings(config) if config.is_file() else None
+        allowed, baseline = set(egress_of(run, ())), _stored(remembered_baseline(run), config)
+        settings, result = _settings(config) if config.is_file() else None, None
         if settings and settings.project == run.project:
             allowed &= set(settings.egress or ())
             with suppress(ConfigError):  # The present policy may not fit an older run.
-                run = decide_stored(run, None, Deciding(config, Observer()), gating=False).run
-        withheld, lacking = self._push(run, allowed)
-        if lacking and (baseline := _stored(lacking, config)):
-            self._push(baseline, allowed & set(egress_of(baseline, ())))
+                result = decide_stored(run, None, Deciding(config, Observer()), gating=False)
+        result = result or compare_runs(run, baseline)
+        withheld, lacking = self._push(result.run, allowed, _decided(result, allowed))
+        if lacking and baseline:
+            allowed &= set(egress_of(baseline, ()))
+            self._push(baseline, allowed, _decided(compare_runs(baseline, None), allowed))
             return withheld, None
         return withheld, lacking
 
@@ -158,9 +177,11 @@ class WorkspaceClient:
     def announce(self, collector: Collector) -> Trust:
         return decode(self._send("/collectors", msgspec.json.encode(collector)), Trust)
 
-    def _push(self, run: Run, allowed: set[Egress]) -> tuple[tuple[Egress, ...], str | None]:
+    def _push(
+        self, run: Run, allowed: set[Egress], decided: Decided | None
+    ) -> tuple[tuple[Egress, ...], str | None]:
         sent = restrict(run, allowed)
-        body = msgspec.json.encode(Push(sent, [seal(case, run) for case in run.cases]))
+        body = msgspec.json.encode(Push(sent, [seal(case, run) for case in run.cases], decided))
         if len(body) > MAX_PUSH_BYTES:
             raise ConfigError(
                 f"{run.id} is over the limit of {MAX_PUSH_BYTES // MB} MB for a push. "
@@ -201,10 +222,21 @@ class WorkspaceClient:
         raise (ConfigError if reply.status < 500 else OloproofError)(f"{self.origin}: {said}")
 
 
-def _stored(run_id: str, config: Path) -> Run | None:
+def _decided(result: Result, allowed: set[Egress]) -> Decided | None:
+    """The decision to send with a run, if the workspace may lack the evidence to repeat it."""
+    run = result.run
+    measured = any(not metric.graded and is_content(metric.source) for metric in run.metrics)
+    lacks_baseline = remembered_baseline(run) and not result.baseline
+    if not measured or lacks_baseline:
+        return None
+    summary = summarise(restrict_result(result, allowed))
+    return msgspec.convert(summary, Decided, from_attributes=True)
+
+
+def _stored(run_id: str | None, config: Path) -> Run | None:
     """The run with this id, if the project's store has it."""
     with suppress(ConfigError), open_store(config) as store:
-        return store.load(run_id) if store.has_run(run_id) else None
+        return store.load(run_id) if run_id and store.has_run(run_id) else None
     return None
 
 

@@ -14,7 +14,7 @@ from unicodedata import normalize
 
 import msgspec
 from msgspec import Raw, msgpack
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from oloproof.engine import comparison
 from oloproof.gate.rule_kinds import check_rules
@@ -34,6 +34,7 @@ from oloproof.run_file import decode_case, read_run
 from oloproof.store import RUN_NUMBER, Store, store_folder
 from oloproof.suite.policy import project_files
 from oloproof.suite.suite import load_suite
+from oloproof.workbench.client import Decided
 
 T = TypeVar("T")
 
@@ -41,6 +42,8 @@ MAX_SAMPLE = 1000
 _QUICKLY_READ = 5000
 """A page waits for a run of up to this many cases. For a larger one it asks for patience."""
 _CASES_OF_RUN = f"FROM cases WHERE run = {RUN_NUMBER}"
+_KEEP = "REPLACE INTO overviews VALUES (?, ?, ?, ?)"
+_KEPT = "SELECT overview FROM overviews WHERE (run, baseline, fingerprint) = (?, ?, ?)"
 # The times of the source files stand for a version, since two commits can share a version number.
 _CODE_VERSION = digest(
     sorted(p.stat().st_mtime_ns for p in Path(__file__).parents[1].rglob("*.py"))
@@ -91,8 +94,8 @@ class Overview(Record, frozen=True):
         return msgpack.decode(block, type=Regraded) if block else {}
 
 
-def _build_overview(result: Result, notes: list[str]) -> Overview:
-    run, summary = result.run, summarise(result, limit=None)
+def _build_overview(result: Result, summary: Summary) -> Overview:
+    run = result.run
     positions = {record.id: position for position, record in enumerate(run.cases)}
     lists = _case_lists(result, summary, positions)
     moves = {
@@ -104,11 +107,7 @@ def _build_overview(result: Result, notes: list[str]) -> Overview:
     for case_id, verdicts in run.alignment.regraded.items() if run.alignment else ():
         regraded[positions.get(case_id, 0) // _BLOCK][case_id] = verdicts
     return Overview(
-        summary=replace(
-            summary.without_cases(),
-            notes=[*summary.notes, *notes],
-            changes=summary.changes[:MAX_ROWS],
-        ),
+        summary=replace(summary.without_cases(), changes=summary.changes[:MAX_ROWS]),
         lists={key: memoryview(array("I", found).tobytes()) for key, found in lists.items()},
         moves={name: Raw(msgpack.encode(found)) for name, found in moves.items()},
         regraded={number: Raw(msgpack.encode(block)) for number, block in regraded.items()},
@@ -287,6 +286,11 @@ class Library:
         """For each case, the text that a search reads."""
         return self._kept(run, "search", (), list[str], lambda: _search_texts(self.load(run.id)))
 
+    def keep_decision(self, run: Run, decided: Decided) -> None:
+        """Keep a decision that was made on more evidence than the run holds here."""
+        against = comparison.remembered_baseline(run) or ""
+        self._rows(run.id, _KEEP, "pushed", against, msgpack.encode(decided))
+
     def prepare(self, run_id: str) -> None:
         """Decide a run before anyone opens it. An error is left for its page to show."""
         run = self.header(run_id)
@@ -311,7 +315,16 @@ class Library:
                 "The baseline was graded differently, so some cases may not be compared. "
                 f"{quote('oloproof compare')} grades it again; a page never calls a model."
             )
-        return _build_overview(result, notes)
+        summary = summarise(result, limit=None)
+        for (pushed,) in self._rows(run.id, _KEPT, "pushed", baseline.id if baseline else ""):
+            decided = replace(summary, **asdict(msgpack.decode(pushed, type=Decided)))
+            if decided.rulings != summary.rulings:
+                notes.append(
+                    "This was decided before the push, on numbers in the outputs that "
+                    f"{quote('egress')} withheld. The lists of cases and slices leave those out."
+                )
+            summary = decided
+        return _build_overview(result, replace(summary, notes=[*summary.notes, *notes]))
 
     def _kept(
         self,
@@ -329,13 +342,12 @@ class Library:
         if run.status == "running":
             raise NotReadyError("This run is still going.")
         key = digest(_CODE_VERSION, run.id, self._checksums[run.id], run.metrics, name, inputs)
-        query = "SELECT overview FROM overviews WHERE (run, baseline, fingerprint) = (?, ?, ?)"
-        if rows := self._rows(run.id, query, name, key):
+        if rows := self._rows(run.id, _KEPT, name, key):
             return msgpack.decode(rows[0][0], type=kind)
 
         def build_and_keep() -> bytes:
             data = msgpack.encode(build())
-            self._rows(run.id, "REPLACE INTO overviews VALUES (?, ?, ?, ?)", name, key, data)
+            self._rows(run.id, _KEEP, name, key, data)
             with self._lock:
                 del self._building[key]
             return data

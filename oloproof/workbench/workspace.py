@@ -118,6 +118,8 @@ class Workspace(Site):
         self.records.put_seals(run.id, push.seals)
         with Store(self._folder) as store:
             store.add_run(run)
+        if push.decided:
+            self.library.keep_decision(run, push.decided)
         self.library.prepare(run.id)
         lacking = None if self.library.own_baseline(run) else remembered_baseline(run)
         return _json(Receipt(run.id, lacking))

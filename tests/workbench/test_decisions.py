@@ -87,6 +87,23 @@ def test_the_link_that_push_prints_gives_the_same_decision(project, serve, team)
     assert "No case matches" not in searched
 
 
+@pytest.mark.slow
+def test_a_rule_on_withheld_numbers_is_decided_the_same_in_a_workspace(project, serve, team):
+    def charging(cost):
+        return serve(lambda request: {"answer": 0, "cost": cost + request.json["n"] / 1e6}).url
+
+    metric = {"id": "cost", "type": "mean", "source": "output.cost", "range": [0, 5]}
+    rule = {"id": "cheap", "metric": "cost", "kind": "non_inferiority", "direction": "max"}
+    project.suite(charging(1.25), 60, [rule | {"margin": 1}], metrics=[metric])
+    old, web = run_id(project, "--out", "base.json"), team.signed_in()
+    for cost, decision in ((1.25, ("ALLOW", 0)), (4.25, ("BLOCK", 1))):
+        said = project.cli("run", "--json", "--url", charging(cost), "--baseline", old).json
+        page = web.get(team.cli("push", "latest").out.split()[-1])
+        assert gate_on(page) == (said["gate"], said["exit_code"]) == decision
+    assert "1.25 → 4.25" in words(page)
+    assert b"250017" not in team.received()
+
+
 def test_replicates_and_errors_are_counted_as_in_the_json(project, serve, workbench):
     calls = Counter()
 
