@@ -2,6 +2,7 @@
 
 from tests.audit import (
     cases_needed,
+    classes,
     early_stopping,
     enumerated,
     enumerated_means,
@@ -23,6 +24,7 @@ SECTIONS = (
     cases_needed.against_targets,
     early_stopping.calls_used,
     early_stopping.wrong_decisions,
+    classes.bootstrap_errors,
     noisy_systems.profiles,
     noisy_systems.hardest_cases,
     noisy_systems.reruns,
