@@ -201,3 +201,37 @@ def test_a_secret_written_into_the_system_block_is_not_stored(project, serve):
     (project.root / "oloproof.yaml").unlink()
     secrets = b"hunter2-9f8e7d", b"k-1a2b3c4d5e", b"sk-6f7g8h9i0j"
     assert [secret for secret in secrets if secret in project.stored_bytes()] == []
+
+
+@pytest.mark.parametrize(
+    ("key", "was", "now", "action", "weakens"),
+    [
+        ("http.ready_path", None, "/ready", "added", False),
+        ("http.ready_path", "/ready", None, "removed", True),
+        ("http.ready_path", "/ready", "/up", "edited", True),
+        ("timeout_s", 30, 60, "edited", True),
+        ("timeout_s", 60, 30, "edited", False),
+        ("http.method", "GET", "POST", "edited", False),
+        ("http.method", "GET", None, "removed", False),
+    ],
+)
+def test_which_edits_to_the_system_weaken_the_suite(key, was, now, action, weakens):
+    before, after = (
+        suite(system_settings={"name": "s"} | ({key: value} if value else {}))
+        for value in (was, now)
+    )
+    assert listed(before, after) == [("setting", f"system.{key}", action, weakens)]
+    assert listed(suite(), after) == listed(before, suite()) == []
+
+
+def test_a_rule_that_passes_when_unsure_may_be_tightened():
+    tighter = replace(LENIENT, margin=0.04)
+    assert listed(suite(LENIENT), suite(tighter)) == [("rule", "r", "tightened", False)]
+
+
+def test_a_new_evaluator_and_its_rule_are_listed_and_free():
+    metrics, rule = (RATE, replace(RATE, id="new")), replace(FLOOR, id="more", metric="new")
+    assert listed(suite(), suite(MARGIN, rule, metrics=metrics)) == [
+        ("rule", "more", "added", False),
+        ("evaluator", "new", "added", False),
+    ]
