@@ -129,15 +129,17 @@ def sliced(run, **names):
 )
 def test_only_a_new_rule_on_new_cases_waits_for_a_baseline(case, base_has_rule, decided):
     rule = replace(NO_WORSE, scope=("s", "x"))
-    baseline = run_of([1, 1], policy=Policy((rule if base_has_rule else PASSING,)))
-    result = decide(sliced(run_of([1, 1, 1]), **{case: "x"}), Policy((rule,)), baseline)
-    assert (result.undecided == (), result.gate) == (decided, "BLOCK" if decided else "UNDECIDED")
+    policy = Policy((PASSING, rule))
+    baseline = run_of([1, 1], policy=policy if base_has_rule else Policy((PASSING,)))
+    result = decide(sliced(run_of([1, 1, 1], policy=policy), **{case: "x"}), policy, baseline)
+    assert (result.undecided == (), result.exit_code) == (decided, 3 if decided else 0)
 
 
 @pytest.mark.parametrize(("case", "count"), [("c0", 1), ("c1", 0)])
 def test_a_count_rule_counts_only_its_slice(case, count):
     policy = Policy((replace(NO_BREAK, scope=("s", "x")),))
-    result = decide(sliced(run_of([0, 1]), **{case: "x"}), policy, run_of([1, 1], policy=policy))
+    run, baseline = run_of([0, 1], policy=policy), run_of([1, 1], policy=policy)
+    result = decide(sliced(run, **{case: "x"}), policy, baseline)
     assert (result.decisions[0].count, result.exit_code) == (count, count)
 
 
