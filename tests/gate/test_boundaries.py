@@ -132,7 +132,7 @@ def test_only_a_new_rule_on_new_cases_waits_for_a_baseline(case, base_has_rule, 
     policy = Policy((PASSING, rule))
     baseline = run_of([1, 1], policy=policy if base_has_rule else Policy((PASSING,)))
     result = decide(sliced(run_of([1, 1, 1], policy=policy), **{case: "x"}), policy, baseline)
-    assert (result.undecided == (), result.exit_code) == (decided, 3 if decided else 0)
+    assert (result.undecided == (), result.gate) == (decided, "BLOCK" if decided else "ALLOW")
 
 
 @pytest.mark.parametrize(("case", "count"), [("c0", 1), ("c1", 0)])
