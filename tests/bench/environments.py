@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
+from functools import cache
 
 from tests.support.processes import ROOT
 
@@ -45,11 +47,19 @@ def promptfoo():
     return PEERS / "promptfoo/node_modules/.bin/promptfoo"
 
 
+@cache
+def _refusing_socket():
+    """Hold a port without listening on it."""
+    held = socket.socket()
+    held.bind(("127.0.0.1", 0))
+    return held
+
+
 def promptfoo_environment():
     quiet = ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")
     return {f"PROMPTFOO_DISABLE_{name}": "1" for name in quiet} | {
-        # It posts a beacon even with telemetry off, so send that nowhere.
-        "HTTPS_PROXY": "http://127.0.0.1:9",
+        # Send the beacon that it posts even with telemetry off to a port that refuses it.
+        "HTTPS_PROXY": f"http://127.0.0.1:{_refusing_socket().getsockname()[1]}",
         "NO_PROXY": "127.0.0.1",
         "PATH": f"{PEERS / 'node/bin'}{os.pathsep}{os.environ['PATH']}",
         "PROMPTFOO_CONFIG_DIR": str(PEERS / "promptfoo/state"),
