@@ -145,7 +145,9 @@ SIZES = ((20, 100), (20, 5000), (40, 100), (40, 1000), (100, 100), (100, 1000), 
 def threshold_errors(full):
     judges = (LENIENT, SLIGHTLY_LENIENT, VERY_LENIENT, STRICT, NOISY)
     teams = [Team(judge, 0.7, *size) for judge in judges for size in SIZES]
-    teams += [Team(j, 0.7, *size, 0.85) for j in (LENIENT, VERY_LENIENT, NOISY) for size in SIZES[3:]]
+    teams += [
+        Team(j, 0.7, *size, 0.85) for j in (LENIENT, VERY_LENIENT, NOISY) for size in SIZES[3:]
+    ]
     return _table("Judged thresholds", teams if full else teams[3::20], 1000 if full else 40)
 
 

@@ -152,3 +152,12 @@ def test_a_baseline_that_was_stored_without_a_credential_gives_no_win(bench):
     bench.service.answer = lambda request: {"answer": "A rather longer answer than that."}
     (verdict,) = bench.verdicts("--baseline", "main.json")
     assert ("was removed from its output" in verdict["failure"]["summary"], fake.seen) == (True, [])
+
+
+@pytest.mark.slow
+def test_an_unchanged_system_passes_under_auto_without_a_call(bench):
+    fake = bench.start(30, fake=Compatible(prefers_right), suite={"replicates": "auto"}, **PAIRWISE)
+    holds = BETTER | {"kind": "non_inferiority", "margin": 0.05, "about": "these_cases"}
+    bench.project.policy(holds, require_validated_evaluators=False)
+    bench.cli("run", "--out", "main.json")
+    assert (compared(bench).code, fake.seen) == (0, [])
