@@ -121,7 +121,7 @@ def _share_of_hits(selection: Selection, calls: _Calls) -> Method:
         return last_negative(excess, 0, good.sum() / total.sum(), 1e-4)
 
     def as_measure(share: float) -> float:
-        return 2 * share / (1 + share) if is_f1 else share
+        return float(2 * share / (1 + share) if is_f1 else share)
 
     def interval(scale: float) -> Interval:
         lower = lower_bound(means(worst[0]), means(worst[1]), scale)

@@ -321,7 +321,7 @@ class _CaseList:
             if where := self._places.get(case.id):
                 raise ConfigError(
                     f"{name}:{line}: the id `{case.id}` is already used at {where}. Give each "
-                    "case its own id."
+                    "case its own id, or in a mapping set `id: null`."
                 )
             if len(self.cases) == MAX_CASES:
                 raise ConfigError(f"{name}:{line}: more than {MAX_CASES:,} cases. Split the suite.")

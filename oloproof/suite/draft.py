@@ -65,59 +65,57 @@ def _sample(file: DatasetFile, settings: DatasetSettings) -> _Sample:
 
 
 def _rows_path(document: Any) -> str | None:
-    """The path to the longest list of objects in a document that is not itself one row."""
-    if not isinstance(document, dict) or {_name(key) for key in document} & {
-        *_QUESTIONS.split()[:5]
-    }:
+    """The path to a document's list of questions, or else to its longest list of objects."""
+    if not isinstance(document, dict) or any(map(is_usual_heading, document)):
         return None
-    starred = (re.sub(r"\.\d+\b", ".*", path) for path in paths_in(document)[:1000])
-    lists = {path: lookup(document, path) for path in starred if path.endswith(".*")}
-    tables = {
-        p: rows
-        for p, rows in lists.items()
-        if rows and isinstance(rows, list) and isinstance(rows[0], dict)
-    }
-    asking = [
-        path for path, rows in tables.items() if {*map(_name, rows[0])} & {*_QUESTIONS.split()[:7]}
-    ]
-    best = asking[0] if asking else max(tables, key=lambda path: len(tables[path]), default=None)
-    return best and (best.removesuffix(".*") if best.count("*") == 1 else best)
+    tables = {}
+    for path in dict.fromkeys(re.sub(r"\.\d+\b", ".*", path) for path in paths_in(document)[:1000]):
+        rows = lookup(document, path) if path.endswith(".*") else None
+        if isinstance(rows, list) and rows and isinstance(rows[0], dict):
+            tables[path] = rows
+    if not tables:
+        return None
+    asking = (path for path, rows in tables.items() if any(map(is_usual_heading, rows[0])))
+    best = next(asking, None) or max(tables, key=lambda path: len(tables[path]))
+    return best.removesuffix(".*") if best.count("*") == 1 else best
 
 
 def _table_sample(file: DatasetFile, settings: DatasetSettings) -> list[Row]:
     lines = (cells for _, cells in file.lines(settings.rows, is_usual_heading) if any(cells))
     rows = [[cell.strip() for cell in cells] for cells in islice(lines, _SAMPLE_ROWS)]
-    filled = [sum(map(bool, row)) for row in rows]
-    titles = next((at for at, count in enumerate(filled) if count > 1), 0)
+    titles = next((at for at, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
     if not (rows := rows[titles:]):
         return []
-    first, below = rows[0], rows[1:]
-    is_named = any(_name(cell) in (*_QUESTIONS.split(), *_ANSWERS.split()) for cell in first)
-    looks_like_data = any(
-        len(cell) > 40
-        or cell.endswith("?")
-        or read_number(cell) is not None
-        or any(cell and row[at : at + 1] == [cell] for row in below)
-        for at, cell in enumerate(first)
-    )
-    if looks_like_data and not is_named:
+    if not _is_header(rows[0], rows[1:]):
         return [dict(enumerate(row, 1)) for row in rows]
-    return [
-        {heading: cell for heading, cell in zip(first, row, strict=False) if heading}
-        for row in below
-    ]
+    return [{k: cell for k, cell in zip(rows[0], row, strict=False) if k} for row in rows[1:]]
+
+
+def _is_header(first: list[str], below: list[list[str]]) -> bool:
+    """Whether a row has a known heading, or else no sentence, number or value that recurs."""
+    if _first_named(first, f"{_QUESTIONS} {_ANSWERS}"):
+        return True
+    for at, cell in enumerate(first):
+        recurs = cell and any(row[at : at + 1] == [cell] for row in below)
+        if recurs or len(cell) > 40 or cell.endswith("?") or read_number(cell) is not None:
+            return False
+    return True
+
+
+def _first_named(columns: Sequence[Any], names: str) -> Any:
+    return next(
+        (column for name in names.split() for column in columns if _name(column) == name), None
+    )
 
 
 def _columns(rows: list[Row]) -> list[Any]:
     return list(dict.fromkeys(column for row in rows for column in row))
 
 
-def guess_mapping(sample: _Sample) -> dict[str, Any]:
+def _guess_mapping(sample: _Sample) -> dict[str, Any]:
     """The keys of the `dataset` block that would probably read these rows."""
-    columns = [
-        c for c in _columns(sample.rows) if any(r.get(c) not in (None, "") for r in sample.rows)
-    ]
-    if not columns:
+    filled = {key for row in sample.rows for key, value in row.items() if value not in (None, "")}
+    if not (columns := [column for column in _columns(sample.rows) if column in filled]):
         return {}
     mapping: dict[str, Any] = {"rows": sample.rows_path} if sample.rows_path else {}
     if all(isinstance(column, int) for column in columns):
@@ -125,33 +123,27 @@ def guess_mapping(sample: _Sample) -> dict[str, Any]:
         choices = {"choices": others[:-1]} if others[:-1] else {}
         expected = {"expected": {"answer": others[-1]}} if others else {}
         return {**mapping, "input": {"question": question, **choices}, **expected}
-
-    def first_of(names: str) -> Any:
-        return next((c for name in names.split() for c in columns if _name(c) == name), None)
-
-    def length(column: Any) -> int:
-        return sum(len(str(row.get(column, ""))) for row in sample.rows)
-
-    if identifier := first_of(_IDS):
+    if len(columns) > 1 and (identifier := _first_named(columns, _IDS)):
         distinct = {str(row.get(identifier)) for row in sample.rows}
         mapping["id"] = identifier if len(distinct) == len(sample.rows) else None
         columns.remove(identifier)
-    answer = first_of(_ANSWERS) if len(columns) > 1 else None
-    question = first_of(_QUESTIONS) or max(
-        (c for c in columns if c != answer), key=length, default=identifier
-    )
-    inputs = [question, *(c for c in columns if _name(c) in _MORE_INPUT.split() and c != question)]
-    answer = answer or next((c for c in reversed(columns) if c not in inputs), None)
-    mapping["input"] = {_name(column): column for column in inputs}
-    if isinstance(lookup(sample.rows[0], f"{question}.0.role"), str):
-        mapping["input"] = {
-            "messages": f"{question}:json"
-            if isinstance(sample.rows[0][question], str)
-            else question
-        }
-    if answer:
-        mapping["expected"] = {_name(answer): answer}
-    return mapping
+    if {"input", "expected"} <= filled:
+        return {**mapping, "input": "input", "expected": "expected"}
+    return mapping | _guess_question_and_answer(columns, sample.rows)
+
+
+def _guess_question_and_answer(columns: list[Any], rows: list[Row]) -> dict[str, Any]:
+    """Go by the names, or else take the longest column as the input and the last as the answer."""
+    answer = _first_named(columns, _ANSWERS) if len(columns) > 1 else None
+    lengths = {c: sum(len(str(row.get(c, ""))) for row in rows) for c in columns if c != answer}
+    question = _first_named(columns, _QUESTIONS) or max(lengths, key=lengths.__getitem__)
+    used = [question, *(column for column in lengths if _name(column) in _MORE_INPUT.split())]
+    inputs = {_name(column): column for column in used}
+    if isinstance(lookup(rows[0].get(question), "0.role"), str):
+        is_cell = isinstance(rows[0][question], str)
+        inputs = {"messages": f"{question}:json" if is_cell else question}
+    answer = answer or next((column for column in reversed(columns) if column not in used), None)
+    return {"input": inputs} | ({"expected": {_name(answer): answer}} if answer else {})
 
 
 def _flow(value: Any) -> str:
@@ -167,7 +159,7 @@ def mapping_advice(file: DatasetFile, settings: DatasetSettings, unseen: Collect
     except ConfigError:
         return ""
     columns = [str(column)[:60] for column in _columns(sample.rows)]
-    mapping = _flow({"path": settings.path, **(guessed := guess_mapping(sample))})
+    mapping = _flow({"path": settings.path, **(guessed := _guess_mapping(sample))})
     advice = f"This mapping would probably read it:\n  dataset: {mapping}" if guessed else ""
     if not settings.sources or not columns:
         return advice
@@ -279,7 +271,7 @@ def _load_somehow(files: ProjectFiles, path: str) -> tuple[Any, Sequence[Case]]:
     roots = {parse_heading(str(column))[0][0] for column in _columns(sample.rows)}
     others = roots - {*ROW_KEYS}
     has_own_keys = "input" in roots and (not others or (file.is_table and "expected" in roots))
-    mapping = {} if has_own_keys else guess_mapping(sample)
+    mapping = {} if has_own_keys else _guess_mapping(sample)
     block = {"path": path, **({"rows": sample.rows_path} if sample.rows_path else {}), **mapping}
     cases = load_dataset(files, DatasetSettings.model_validate(block))
     return (block if len(block) > 1 else path), cases

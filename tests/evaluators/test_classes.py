@@ -135,3 +135,22 @@ def test_a_class_metric_that_is_added_later_regrades_the_baseline():
 def test_a_wrong_class_metric_is_refused(evaluator, metric, said):
     with pytest.raises(ConfigError, match=said):
         classify(TRUE, TRUE, [{"id": "m", "type": "f1", "source": "correct", **metric}], evaluator)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("suite", "policy"),
+    [({"replicates": "auto", "slices": ["expected.answer"]}, {}), ({}, {"early_stopping": True})],
+)
+def test_a_stored_baseline_gates_with_either_way_of_saving_calls(project, serve, suite, policy):
+    def service(confused):
+        return serve(lambda request: {"answer": confused.get(n := request.json % 3, n)}).url
+
+    project.cases([{"input": n, "expected": {"answer": n % 3}} for n in range(150)])
+    metrics = [metric | ({"label": 0} if "label" in metric else {}) for metric in METRICS]
+    project.config(service({}), metrics=metrics, **suite)
+    rule = {"id": "holds", "metric": "macro_f1", "kind": "non_inferiority", "margin": 0.05}
+    project.policy(rule, {"id": "precise", "metric": "fraud_precision", "min": 0.8}, **policy)
+    assert project.cli("run", "--out", "main.json").code == 0
+    assert project.cli("run", "--baseline", "main.json").code == 0
+    assert project.cli("run", "--baseline", "main.json", "--url", service({1: 0})).code == 1
