@@ -178,13 +178,7 @@ class Client:
                 ) as response,
             ):
                 reply = Reply(response.status, response.headers, b"", 0)
-                chunks = response.content.iter_any()
-                if type(self)._read is Client._read:
-                    reply.body = await self._read_body(reply, chunks, until)
-                else:
-                    typed = {"content-type": reply.content_type}
-                    unread = httpx.Response(reply.status, headers=typed, content=chunks)
-                    reply.body = await self._read(unread, until)
+                reply.body = await self._read_body(reply, response.content.iter_any(), until)
         except TimeoutError:
             summary = f"{self._peer} timed out after {self._timeout_s:g} s"
             raise MissingEvidenceError("TimeoutError", summary) from None
@@ -200,10 +194,6 @@ class Client:
             raise failed from None
         reply.latency_ms = (time.perf_counter() - started) * 1000
         return reply
-
-    async def _read(self, response: httpx.Response, until: bytes | None) -> bytes:
-        reply = Reply(response.status_code, response.headers, b"", 0)
-        return await self._read_body(reply, response.aiter_bytes(), until)
 
     async def _read_body(
         self, reply: Reply, chunks: AsyncIterator[bytes], until: bytes | None

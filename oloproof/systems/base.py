@@ -42,7 +42,6 @@ class System(ABC):
     """The key of its stored outputs. Anything that could change an answer changes it."""
     outage: str = ""
     """Why calling was given up, if it was."""
-
     slots: AbstractAsyncContextManager[None]
     """Every call is made inside one of these, which limits the calls in flight."""
     most_in_flight: int
@@ -66,11 +65,12 @@ class System(ABC):
 
 
 def read_measures(sources: tuple[str, ...], **documents: object) -> dict[str, float]:
-    """The number at each of the paths in `sources` that holds one. Those at a `*` are summed."""
+    """The number at each of the paths in `sources` that holds one. A `*` sums a full list."""
     values = {source: lookup(documents, source) for source in sources}
     for source, value in values.items():
         if "*" in source and isinstance(value, list) and all(map(is_number, value)):
-            values[source] = sum(value)
+            elements = lookup(documents, source.partition(".*")[0])
+            values[source] = sum(value) if len(value) >= len(elements) else None
     return {s: float(v) for s, v in values.items() if is_number(v) and abs(v) < sys.float_info.max}
 
 
@@ -121,12 +121,8 @@ class FunctionSystem(System):
                 f"{self.info.target} answered without reading `current_case().url`, so it did not "
                 "test that deployment. Call that URL in the function, or leave the URL out."
             )
-        measures = {}
-        if not answer.failure:
-            measures[LATENCY] = answer.latency_ms
-            measures |= read_measures(
-                self._context.sources, output=answer.value, reply=answer.value
-            )
-        return Execution(
-            answer.value, answer.failure, answer.media, measures, retries=answer.retries
-        )
+        if answer.failure:
+            return Execution(None, answer.failure, answer.media, retries=answer.retries)
+        measures = {LATENCY: answer.latency_ms}
+        measures |= read_measures(self._context.sources, output=answer.value, reply=answer.value)
+        return Execution(answer.value, None, answer.media, measures, retries=answer.retries)

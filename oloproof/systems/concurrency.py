@@ -19,6 +19,7 @@ _SLOWDOWN = 1.5
 """How many times its usual latency a service may take before it counts as queueing."""
 _TIMEOUT_MARGIN = 3
 """The limit grows only so far that a full queue would take a third of the timeout."""
+_FIRST_PAUSE_S = 0.02
 _EXTRA_TRIES = 8
 """Tries that a refused request gets beyond `retries`, since the limit was to blame."""
 
@@ -57,8 +58,10 @@ class AdaptiveLimit:
         self._usual_latency = math.inf
         self._good_limit = self.limit
         """The last limit at which latency was no higher than usual."""
-        self._last_failed = False
+        self._last_failed: object = None
+        self._is_released = False
         self._rounds_to_rest = self._rest = 0
+        """After a cut, the rounds that are left without growth, and how many there were."""
 
     async def __aenter__(self) -> None:
         await self._acquire(self._waiting.append)
@@ -76,33 +79,29 @@ class AdaptiveLimit:
             try:
                 reply = await self._timed(send)
             except MissingEvidenceError as error:
-                self._note_failure(lowest=DEFAULT_IN_FLIGHT)
+                self._note_failure(send, lowest=DEFAULT_IN_FLIGHT)
                 error.retries = retries
                 raise
             reply.retries = retries
-            if not worth_retrying(reply):
+            if not worth_retrying(reply) or self._is_released:
                 break
             is_refusal = reply.status in (429, 503, 529)
-            self._note_failure(lowest=1 if is_refusal else DEFAULT_IN_FLIGHT)
+            self._note_failure(send, lowest=1 if is_refusal else DEFAULT_IN_FLIGHT)
             # A 503 means "full" only from a service that has already made us cut the limit.
-            overloaded = reply.status == 429 or (is_refusal and repeatable and self._rest > 0)
-            wait = retry_after(reply.headers) or 0
-            if (
-                not overloaded
-                or self._in_flight == 1
-                or retries == _EXTRA_TRIES
-                or wait > MAX_WAIT_S
-            ):
+            is_full = reply.status == 429 or (is_refusal and repeatable and self._rest > 0)
+            wait = retry_after(reply.headers) or _FIRST_PAUSE_S * 2**retries
+            if not is_full or self._in_flight == 1 or retries == _EXTRA_TRIES or wait > MAX_WAIT_S:
                 break
             await self._step_aside(wait)
         return reply
 
     def release_all(self) -> None:
         """Stop limiting, so that the calls which are left after an outage end together."""
-        self.limit = MOST_IN_FLIGHT
+        self._is_released = True
         self._admit()
 
     async def _timed(self, send: Callable[[], Awaitable[Reply]]) -> Reply:
+        """Send a request, and change the limit if its latency completes the round."""
         clock, its_round = asyncio.get_running_loop().time, self._round
         started, counts = clock(), its_round.started < its_round.size
         if counts:
@@ -114,7 +113,7 @@ class AdaptiveLimit:
             if counts and (reply is None or worth_retrying(reply)):
                 its_round.started -= 1  # Another request will take its place in the round.
         if not worth_retrying(reply):
-            self._last_failed = False
+            self._last_failed = None
             if counts:
                 bisect.insort(its_round.latencies, clock() - started)
             if (median := self._round.median(clock())) is not None:
@@ -142,12 +141,12 @@ class AdaptiveLimit:
         self._growth = min(self._growth**2, _FASTEST_GROWTH)
         return max(math.ceil(self.limit * growth), self.limit)
 
-    def _note_failure(self, lowest: int) -> None:
-        """Cut the limit at the second failure in a row.
+    def _note_failure(self, request: object, lowest: int) -> None:
+        """Cut the limit when two different requests fail in a row.
 
-        One failure may be chance. A full service refuses the next request at once as well.
+        One may fail by chance or by its own fault, but a full service refuses the next as well.
         """
-        is_second, self._last_failed = self._last_failed, True
+        is_second, self._last_failed = self._last_failed not in (None, request), request
         limit = max(self._in_flight - 1, lowest)
         if is_second and limit < self.limit:
             # Wait longer before each new attempt to grow, unless everything is being refused.
@@ -184,7 +183,7 @@ class AdaptiveLimit:
             raise
 
     def _admit(self) -> None:
-        while self._waiting and self._in_flight < self.limit:
+        while self._waiting and (self._in_flight < self.limit or self._is_released):
             if not (turn := self._waiting.popleft()).done():
                 self._in_flight += 1
                 turn.set_result(None)

@@ -33,6 +33,7 @@ _NOT_UP = re.compile(r"connection failed|HTTP 50[234]$")
 
 _FAILURES_TO_GIVE_UP = 50
 _WRONG_ADDRESS_WEIGHT = 5
+_MOST_WEIGHT = 10
 _REPLICATE_WEIGHT = 0.04
 """What a further failure of the same case counts for. No one case can end a run."""
 
@@ -101,12 +102,9 @@ class HttpSystem(System):
 
     async def call(self, case: Case, replicate: int) -> Execution:
         if failure := self._given_up:
-            return Execution(
-                failure=Failure(failure.kind, failure.summary, "not called after that")
-            )
-        execution = self._probe_answers.pop((case.id, replicate), None) or await self._ask(
-            case, replicate
-        )
+            return Execution(failure=replace(failure, detail="not called after that"))
+        probed = self._probe_answers.pop((case.id, replicate), None)
+        execution = probed or await self._ask(case, replicate)
         if self._streak.shows_outage(case.id, execution) and execution.failure:
             self._give_up(execution.failure)
         return execution
@@ -137,15 +135,14 @@ class HttpSystem(System):
         """Send each turn in order, and then ask for the end state."""
         conversation, turns = Conversation(), turns_of(with_files or values, self._http.turns)
         for number, turn in enumerate(turns, 1):
-            exchange.step, said = f"turn {number} of {len(turns)}", conversation.say(turn)
-            content = await self._ask_once(
-                values | said, with_files and with_files | said, exchange
-            )
-            conversation.hear(*content)
+            exchange.step = f"turn {number} of {len(turns)}"
+            said = conversation.say(turn)
+            values, with_files = values | said, with_files and with_files | said
+            conversation.hear(*await self._ask_once(values, with_files, exchange))
         state = None
         if after := self._http.after:
             exchange.step = "the `after` request"
-            request = self._requests.after(values | said)
+            request = self._requests.after(values)
             reply = await self._client.send(request, repeatable=after.method == "GET")
             exchange.retries += reply.retries
             state = read_state(reply)
@@ -266,7 +263,7 @@ class _FailureStreak:
 
     def _weight_of(self, failure: Failure, retries: int) -> int:
         if failure.summary.endswith("HTTP 429"):
-            return 1 + retries
+            return min(1 + retries, _MOST_WEIGHT)
         unreachable = re.search(r"connection failed|HTTP 40[17]$", failure.summary)
         if not self._ever_answered:
             return _WRONG_ADDRESS_WEIGHT if unreachable else 1

@@ -130,6 +130,13 @@ def test_a_service_that_refuses_loses_no_case_even_with_no_retries(project, serv
     assert (run.code, run.json["calls"]["retried"] >= 1) == (0, True)
 
 
+def test_one_case_that_is_always_refused_is_the_only_one_missing(project, serve):
+    working, refusal = counting(400, refuse=False), service.Reply.of({}, 429, retry_after_ms=1)
+    url = serve(lambda request: working(request) if request.json["n"] else refusal).url
+    project.suite(url, 800, concurrency={"system": "auto"})
+    assert list(project.cli("run", "--json").json["missing"].values()) == [["c0"]]
+
+
 def test_with_a_latency_metric_no_call_runs_beside_another(project, serve):
     answer = counting(1, refuse=False)
     latency = {"id": "p95", "type": "quantile", "source": "latency_ms", "quantile": 0.95}

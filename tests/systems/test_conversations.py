@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import pytest
 
+from oloproof.systems.base import read_measures
 from tests.support.project import NONE_BREAK, answering
 from tests.support.service import DROP, Reply, events
 
@@ -160,3 +161,9 @@ def test_a_function_that_ignores_the_url_cannot_be_compared_with_itself(project,
     project.suite(count=3, rules=[NONE_BREAK], system={"callable": "app:answer"})
     run = project.cli("run", "--url", bad.url, "--baseline-url", good.url)
     assert (run.code, "current_case().url" in run.err) == (2, True)
+
+
+def test_a_cost_is_missing_if_any_turn_lacks_it():
+    source, turns = "reply.turns.*.tokens", [{"tokens": 1}, {"tokens": 2}]
+    assert read_measures((source,), reply={"turns": turns}) == {source: 3}
+    assert read_measures((source,), reply={"turns": [*turns, {}]}) == {}
