@@ -26,6 +26,13 @@ def is_content(measure: str) -> bool:
     return measure != LATENCY and not _TOKEN_COUNT.search(measure)
 
 
+def withheld_metrics(run: Run) -> set[str]:
+    """The metrics whose values a stored run lacks, because they are parts of its outputs."""
+    if "raw_outputs" not in run.withheld:
+        return set()
+    return {metric.id for metric in run.metrics if not metric.graded and is_content(metric.source)}
+
+
 def egress_of(run: Run, default: tuple[Egress, ...]) -> tuple[Egress, ...]:
     return default if run.egress is None else run.egress
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from oloproof.action.job import Job, file_name
-from oloproof.egress import is_content, restrict
+from oloproof.egress import restrict
 from oloproof.engine.shards import Shard, merge_runs
 from oloproof.files import MB, Content, write_file
 from oloproof.gate.suite_changes import suite_changes
@@ -207,13 +207,6 @@ def merge_shards(job: Job, suite: Suite) -> Run:
             "`config` and `policy`."
         )
     return run
-
-
-def withheld_metrics(run: Run) -> set[str]:
-    """The metrics whose values a stored run lacks, because they are parts of its outputs."""
-    if "raw_outputs" not in run.withheld:
-        return set()
-    return {metric.id for metric in run.metrics if not metric.graded and is_content(metric.source)}
 
 
 def read_run_artifact(

@@ -16,9 +16,10 @@ from typing import BinaryIO, NamedTuple
 import yaml
 from msgspec import structs
 
-from oloproof.action.artifacts import read_run_artifact, withheld_metrics
+from oloproof.action.artifacts import read_run_artifact
 from oloproof.action.event import RECORDING_EVENTS, Gating, comes_from_deployment
 from oloproof.action.job import Job, Subject, definition_of, polls
+from oloproof.egress import withheld_metrics
 from oloproof.engine.comparison import unfit_as_baseline
 from oloproof.evaluators.python import PythonEvaluator
 from oloproof.files import ProjectFiles, matching_on_disk, open_on_disk, write_file

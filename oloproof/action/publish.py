@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
-from oloproof.action.artifacts import BASELINE_FILE, RUN_FILE, Terms, withheld_metrics
+from oloproof.action.artifacts import BASELINE_FILE, RUN_FILE, Terms
 from oloproof.action.event import Activity, Gating, Relaying
 from oloproof.action.job import Job
 from oloproof.console import tell
@@ -128,9 +128,6 @@ def frame(job: Job, result: Result, terms: Terms, stamp: Stamp, link: str | None
         f"Record a baseline: run this workflow on {branch}, by a push or `workflow_dispatch`, "
         "then update this branch or re-run the job."
     )
-    withheld = withheld_metrics(result.baseline) if result.baseline else set()
-    if any(d.rule.metric in withheld and d.effect == "block" for d in result.decisions):
-        get_baseline = f"Its values are withheld. Allow `raw_outputs` in `egress` on {branch}."
     if not result.run.imported:
         get_baseline += " Or set `baseline-url`."
     add_cases = (

@@ -12,7 +12,6 @@ from oloproof.action.artifacts import (
     attach_terms,
     merge_shards,
     store_shard,
-    withheld_metrics,
 )
 from oloproof.action.baseline import ComparisonBase, find_comparison_base
 from oloproof.action.commands import review_digest, with_approvals
@@ -20,7 +19,7 @@ from oloproof.action.event import Gating, Recording, Relaying, aim, prepare
 from oloproof.action.job import Job, JobLog, Subject, definition_of
 from oloproof.action.publish import Outcome, earlier_attempts, frame, links, unaffected
 from oloproof.action.record import BaselineLine
-from oloproof.egress import restrict, restrict_result
+from oloproof.egress import restrict, restrict_result, withheld_metrics
 from oloproof.engine.comparison import (
     carry_history,
     compare_runs,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from oloproof import features
+from oloproof.egress import withheld_metrics
 from oloproof.gate.rule_kinds import compares
 from oloproof.model.result import Decision, Difference, Outlook, Result
 from oloproof.report.escape import quote
@@ -79,6 +80,11 @@ def _step(decision: Decision, result: Result, remedies: Remedies) -> str:
         )
     if reason in _FIXED_STEPS:
         return _FIXED_STEPS[reason]
+    allow = f"values are withheld. Allow {quote('raw_outputs')} in {quote('egress')}"
+    if result.baseline and compares(rule) and rule.metric in withheld_metrics(result.baseline):
+        return f"The baseline's {allow}. {remedies.get_baseline}"
+    if rule.metric in withheld_metrics(result.run):
+        return f"This stored run's {allow}, and run again."
     if isinstance(bounds, Difference) and bounds.baseline_missing > bounds.missing:
         return f"The baseline is missing too many cases. {remedies.get_baseline}"
     return _get_evidence(result)

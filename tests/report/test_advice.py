@@ -3,6 +3,7 @@
 import collections
 import itertools
 import re
+import shutil
 
 import pytest
 
@@ -344,3 +345,17 @@ def test_repeating_another_tools_run(project):
     assert "more cases" not in steps
     record(project, *results(10, ()))
     passes(project, "run", *BASELINE, *results(10, {(3, 0)}))
+
+
+def test_allowing_the_outputs_whose_values_a_rule_needs(project, serve):
+    url, rule = serve(rated(lambda n: 3)).url, MARGIN | {"metric": "stars", "margin": 2}
+    suite = {"metrics": [STARS], "rules": [rule | {"direction": "min"}]}
+    project.suite(url, egress=[], **suite)
+    record(project)
+    shutil.rmtree(project.root / ".oloproof")
+    assert "baseline's values are withheld. Allow raw_outputs" in blocked(
+        project, 3, "run", *BASELINE
+    )
+    project.suite(url, egress=["raw_outputs"], **suite)
+    record(project)
+    passes(project, "run", *BASELINE)
