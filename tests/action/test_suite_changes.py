@@ -196,7 +196,7 @@ def test_without_stored_outputs_a_changed_evaluator_needs_review(repo, project, 
     assert repo.rerun(event).code == 0
 
 
-def test_only_a_writer_can_accept_and_only_this_commit(repo, project, baseline, broken):
+def test_only_a_writer_can_accept_and_only_this_change(repo, project, baseline, broken):
     project.cases(numbered_cases(9))
     event = repo.propose()
     command = f"/oloproof accept {event.run['head_sha']}"
@@ -212,6 +212,7 @@ def test_only_a_writer_can_accept_and_only_this_commit(repo, project, baseline, 
     assert repo.rerun(event).code == 0
     assert "accepted by `maintainer`" in repo.comment
     assert repo.rerun(event, candidate_url=broken.url).code == 1
+    project.cases(numbered_cases(8))
     assert repo.pull_request().code == 4
 
 

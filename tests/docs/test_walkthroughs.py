@@ -97,10 +97,9 @@ def test_the_chat_endpoint_of_the_reference(tmp_path, serve):
     rest = "project: p\ndataset: cases.jsonl\nevaluators: [{type: contains, criterion: c}]\n"
     project.write("oloproof.yaml", system + rest)
     project.cases([{"input": {"question": "Capital?"}, "expected": "Lisbon"}])
-    assert (
-        "1 / 1 observed"
-        in project.cli("run", "--url", service.url, env={"LLM_API_KEY": "k-123"}).out
-    )
+    env = {"LLM_API_KEY": "k-123", "MODEL": "small"}
+    assert "1 / 1 observed" in project.cli("run", "--url", service.url, env=env).out
+    assert service.calls[0].json["model"] == "small"
     assert service.calls[0].json["messages"][0]["content"] == "Capital?"
 
 

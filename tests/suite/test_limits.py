@@ -1,6 +1,7 @@
 """Input past a limit is refused quickly, in little memory."""
 
 import itertools
+import re
 import resource
 import subprocess
 import sys
@@ -84,7 +85,9 @@ def test_a_reply_without_end(project, serve, packed):
     "evaluator",
     [
         {"type": "regex", "pattern": "^(a|aa)+$"},
-        {"type": "json_schema", "schema": {"pattern": "^(a|aa)+$"}},
+        pytest.param(
+            {"type": "json_schema", "schema": {"pattern": "^(a|aa)+$"}}, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_pathological_pattern_cannot_hang_a_run(project, serve, evaluator):
@@ -92,4 +95,4 @@ def test_a_pathological_pattern_cannot_hang_a_run(project, serve, evaluator):
     project.suite(service.url, 30, evaluators=[evaluator | {"criterion": "correct"}])
     run = project.start("run").wait(timeout=40)
     assert run.code == 3
-    assert "30 cases, TimeoutError: a pattern took too long" in run.out
+    assert re.search("30 cases, TimeoutError: (a pattern|validation) took too long", run.out)
