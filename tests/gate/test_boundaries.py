@@ -192,3 +192,66 @@ def test_under_auto_a_case_that_never_passed_and_now_passes_is_fixed():
         ["c0"],
         ["c1"],
     ]
+
+
+FLOOR = Rule("floor", "m", min=0.7)
+
+
+@pytest.mark.parametrize(
+    ("rule", "base", "status", "outcome"),
+    [
+        (FLOOR, [0] * 10, "complete", ("fails_on_base_cases", "BLOCK")),
+        (replace(FLOOR, block_on=()), [0] * 10, "complete", ("fails_on_base_cases", "WARN")),
+        (replace(FLOOR, for_each="s"), [0] * 10, "complete", ("fails_on_base_cases", "BLOCK")),
+        (FLOOR, [0, 1] * 5, "complete", ("lower_bound_meets_minimum", "ALLOW")),
+        (FLOOR, [0, 1] * 5, "stopped_early", ("interval_overlaps_threshold", "BLOCK")),
+        (FLOOR, [1] * 10, "stopped_early", ("lower_bound_meets_minimum", "ALLOW")),
+    ],
+)
+def test_ninety_easy_cases_that_are_added_hide_no_failure(rule, base, status, outcome):
+    policy = Policy((rule,))
+    run = sliced(run_of(base + [1] * 90, policy=policy, status=status))
+    result = decide(run, policy, sliced(run_of([1] * 10, policy=policy)))
+    assert (result.decisions[0].reason, result.gate) == outcome
+
+
+def test_a_run_with_no_rule_still_needs_evidence():
+    runs = run_of([None]), run_of([1, None], outage="it is down"), run_of([1, None])
+    assert [decide(run, Policy()).exit_code for run in runs] == [3, 3, 0]
+
+
+EACH = replace(NO_WORSE, for_each="s", margin=0.1)
+EACH_WARNS = replace(EACH, block_on=(), warn_on=("FAIL",))
+STEADY = [1] * 200
+
+
+def by_slice(rule, after, before=STEADY, size=20, **fields):
+    policy, names = Policy((rule,)), {f"c{n}": str(n // size) for n in range(len(after))}
+    run, baseline = run_of(after, policy=policy, **fields), run_of(before, policy=policy)
+    result = decide(sliced(run, **names), policy, sliced(baseline, **names))
+    return result.decisions[0].state, result.gate
+
+
+@pytest.mark.parametrize(
+    ("situation", "outcome"),
+    [
+        ((EACH, STEADY), (PASS, "ALLOW")),
+        ((EACH, [*STEADY, *[0] * 20]), (PASS, "ALLOW")),
+        ((EACH_WARNS, [0] * 20 + [1] * 180), (FAIL, "WARN")),
+        ((EACH, [0, 1] * 100, STEADY, 2), (FAIL, "BLOCK")),
+        ((EACH_WARNS, [0, 1] * 100, STEADY, 2), (FAIL, "WARN")),
+        ((EACH, [None] + [1] * 199, STEADY, 10), (PASS, "ALLOW")),
+        ((EACH_WARNS, [None, None] + [1] * 198), (OPEN, "BLOCK")),
+        ((EACH, STEADY, [None, None] + [1] * 198), (OPEN, "BLOCK")),
+        ((EACH, [None] + [1] * 199, [1, None] + [1] * 198, 10), (OPEN, "BLOCK")),
+        ((replace(NO_BREAK, for_each="s"), [None] + [1] * 199), (OPEN, "BLOCK")),
+    ],
+)
+def test_what_a_rule_on_each_slice_blocks_and_warns_of(situation, outcome):
+    assert by_slice(*situation) == outcome
+
+
+@pytest.mark.parametrize(("first", "gate"), [([1], "ALLOW"), ([0] * 4, "BLOCK"), ([None], "BLOCK")])
+def test_a_spent_budget_blocks_on_a_slice_that_looks_bad_or_lacks_cases(first, gate):
+    rule = replace(EACH, inference=Inference(about="these_cases"))
+    assert by_slice(rule, first + STEADY[len(first) :], budget_spent=True)[1] == gate
