@@ -12,6 +12,7 @@ demo: .venv/runtime
 
 test: lint
 	.ci/tools ffmpeg openapi
+	$(BIN)/python -m compileall -q -x examples oloproof
 	$(PYTEST) -n auto
 
 lint: .venv/dev
