@@ -151,6 +151,8 @@ def _set_up_github(config: Path, url: str | None, margin: float, measure: bool) 
         policies.append("compare.yaml" if are_defaults else "starter.yaml")
         files[folder / policies[-1]] = _policy_file(starter)
         remarks += [f"About {policies[-1]}:", *(f"- {remark}" for remark in starter.remarks)]
+    elif starter.itself:
+        remarks.append(starter.remarks[-1])
 
     if not are_defaults:
         workflow.name_files("policy", policies)

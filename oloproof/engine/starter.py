@@ -24,7 +24,7 @@ class Starter(NamedTuple):
     policy: dict[str, Any]
     """The policy file's content. It is meant for `replicates: auto`."""
     remarks: list[str]
-    """What the policy catches, and the calls that it takes."""
+    """What the policy catches, and last the calls that it takes."""
     itself: Result | None
     """The system against itself, by this policy and the suite's own, if it was measured."""
 
@@ -93,7 +93,9 @@ def _against_itself(suite: Suite, starter: dict[str, Any], observer: Observer) -
     options = RunOptions(whole=True, observer=observer)
     if not _answered(run_suite(dataclasses.replace(suite, outline=first), options), observer):
         return None
+    observer.notice("Recording a baseline, as a push would.")
     baseline = run_suite(trial, dataclasses.replace(options, reuse=True))
+    observer.notice("Comparing with it, as a pull request would.")
     candidate = run_suite(trial, RunOptions(baseline=baseline, observer=observer))
     return compare_runs(candidate, baseline) if _answered(candidate, observer) else None
 

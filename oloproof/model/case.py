@@ -156,6 +156,8 @@ def _all_passed(*criteria: str) -> dict[str, Verdict]:
     return dict.fromkeys(criteria, PASSED)
 
 
+GENERATED_ID = "case-"
+"""How the id starts of a case whose dataset gave it none."""
 _EMPTY: dict[str, str] = {}
 """Shared by the records that have nothing to hold, to save memory."""
 

@@ -85,6 +85,9 @@ def tally(bounds: Estimate | Difference) -> str:
     """Which cases an interval rests on, and which it does not."""
     rest = f"{bounds.missing} missing · {bounds.excluded} excluded"
     if isinstance(bounds, Estimate):
+        if bounds.passed not in (None, bounds.observed) and bounds.method.startswith("rounds_"):
+            # Over many rounds, few cases pass every call, so a fraction would read as the rate.
+            return f"{bounds.observed} observed, {bounds.passed} never failed · {rest}"
         passed = "" if bounds.passed is None else f"{bounds.passed} / "
         return f"{passed}{bounds.observed} observed · {rest}"
     gaps = [(bounds.baseline_missing, "missing on the baseline"), (bounds.unpaired, "unpaired")]

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from oloproof.model.case import Attempt, CaseRecord, Verdict
+from msgspec.structs import replace
+
+from oloproof.model.case import GENERATED_ID, Attempt, CaseRecord, Verdict
 from oloproof.model.result import Decision, Plan, Result
 from oloproof.model.run import LATENCY, Run
 from oloproof.model.values import ABSENT, as_json
@@ -211,8 +213,25 @@ def failures_text(run: Run) -> str:
     unpassed = [record for record in drawn if record.state != "passed"]
     lines = [f"{len(unpassed)} of {len(drawn)} cases failed, errored or did not finish"]
     for record in unpassed:
-        lines += ["", record.id, *_attempts(record, run, brief=True)]
+        lines += ["", record.id]
+        if record.case and record.id.startswith(GENERATED_ID):
+            lines.append(f"  input: {shorten(as_json(record.case.input), _BRIEF_OUTPUT)}")
+        many_calls = run.auto and len(record.attempts + record.confirmations) > 1
+        lines += (
+            _distinct_failures(record, run) if many_calls else _attempts(record, run, brief=True)
+        )
     return "\n".join(map(plain, lines))
+
+
+def _distinct_failures(record: CaseRecord, run: Run) -> Iterator[str]:
+    """Say how many calls passed, and show each way in which the others did not."""
+    calls = record.attempts + record.confirmations
+    unpassed = [call for call in calls if replace(record, attempts=(call,)).state != "passed"]
+    yield f"  {len(calls) - len(unpassed)} of {len(calls)} calls passed"
+    ways = Counter(tuple(_attempt(call, run, brief=True)) for call in unpassed)
+    for lines, count in ways.most_common():
+        yield f"  {counted(count, 'call')}:"
+        yield from (f"    {line}" for line in lines)
 
 
 def case_text(record: CaseRecord, run: Run) -> str:

@@ -16,7 +16,7 @@ import msgspec
 
 from oloproof import features
 from oloproof.files import MB, ProjectFiles
-from oloproof.model.case import ROW_KEYS, Case
+from oloproof.model.case import GENERATED_ID, ROW_KEYS, Case
 from oloproof.model.errors import ConfigError, suggest
 from oloproof.model.values import (
     ABSENT,
@@ -337,7 +337,7 @@ class _CaseList:
         _check_row(row)
         if (case_id := _label(row, "id")) is None:
             # The id is made from the input, so that reordering the file changes no id.
-            stem = "case-" + digest(row["input"])[:10]
+            stem = GENERATED_ID + digest(row["input"])[:10]
             self._repeats[stem] += 1
             case_id = stem if self._repeats[stem] == 1 else f"{stem}-{self._repeats[stem]}"
         expected, metadata = row.get("expected", ABSENT), row.get("metadata") or {}

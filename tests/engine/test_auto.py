@@ -1,5 +1,6 @@
 """`replicates: auto` and `budget`, through the CLI and the SDK."""
 
+import itertools
 import os
 import random
 import signal
@@ -206,3 +207,18 @@ def test_mistakes_name_their_remedy(project, keys, message):
     project.suite("http://unused.invalid", **keys)
     checked = project.cli("check")
     assert (checked.code, message in checked.err) == (2, True), checked
+
+
+def test_inspect_sums_up_the_calls_of_a_case_that_has_no_id(project, serve):
+    answers = itertools.cycle(["yes", "no", "no", "maybe"])
+    evaluators = [{"type": "exact_match", "criterion": "correct"}]
+    rule = {"id": "floor", "metric": "correct", "min": 0.3, "about": "these_cases"}
+    keys = {"evaluators": evaluators, "replicates": "auto", "budget": {"calls": 4}}
+    project.suite(serve(lambda request: next(answers)).url, rules=[rule], **keys)
+    project.cases([{"input": "Is it?", "expected": "yes"}])
+    assert "1 observed, 0 never failed" in project.cli("run").out
+    lines = [
+        line.strip() for line in project.cli("inspect", "latest", "--failures").out.split("\n")
+    ]
+    assert lines[3:7] == ['input: "Is it?"', "1 of 4 calls passed", "2 calls:", 'output: "no"']
+    assert [line for line in lines if line.startswith("output")][1:] == ['output: "maybe"']
