@@ -176,6 +176,8 @@ def _run_shard(
     old = None if baseline is None else find_baseline(baseline, asked, suite.config.project, suite)
     reuse = suite.config.reuse if reuse is None else reuse
     piece = run_suite(suite, RunOptions(old, reuse, shard=shard, observer=asked.observer))
+    # The merged run must not pass without the comparison that its shards were made for.
+    piece = replace(piece, options=replace(piece.options, baseline_required=old is not None))
     if out:
         save_run(piece, out)
     summary, exit_code = shard_outcome(piece)
@@ -375,7 +377,7 @@ def _show_history(history: History, run: Run) -> None:
     cells = [{each.point.run_id: each.text for each in chart.readings} for chart in charts]
 
     def row(point: Point) -> list[str]:
-        notes = [f"best {mark.metric}" for mark in history.marks if mark.run_id == point.run_id]
+        notes = sorted({f"best {m.metric}" for m in history.marks if m.run_id == point.run_id})
         for given in dict.fromkeys(point.overrides.values()):
             rules = ", ".join(rule for rule, each in point.overrides.items() if each == given)
             notes.append(f"{given.by} overrode {rules}: {given.reason}")

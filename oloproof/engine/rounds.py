@@ -20,7 +20,7 @@ from oloproof.gate.moves import moves_on
 from oloproof.gate.rule_kinds import RULE_KINDS, compares
 from oloproof.gate.rules import leans_to_fail, measure_for, overlaps, weigh_evidence
 from oloproof.gate.sample_size import MIN_BASELINE_ROUNDS, rounds_needed
-from oloproof.gate.slices import slice_decisions
+from oloproof.gate.slices import narrowed, slice_decisions
 from oloproof.model.case import CaseRecord
 from oloproof.model.policy import Rule
 from oloproof.model.run import Run
@@ -108,7 +108,8 @@ class RoundScheduler(Scheduler):
             # A shard cannot see the whole, so it makes every round that the merge could need.
             yield rule, most_rounds(rule, self._planned_rounds(rule, measurer.runs))
         elif rule.for_each:
-            for decision in filter(leans_to_fail, slice_decisions(rule, measurer)):
+            whole = weigh_evidence(narrowed(None, rule, measurer), measurer)
+            for decision in filter(leans_to_fail, (whole, *slice_decisions(rule, measurer))):
                 yield decision.rule, most_rounds(decision.rule, _MAX_SLICE_ROUNDS)
         elif overlaps(weigh_evidence(rule, measurer)) and _calls_can_settle(rule, measurer):
             yield rule, most_rounds(rule, math.inf)

@@ -52,6 +52,7 @@ def merge_runs(pieces: Sequence[Run]) -> Run:
         status="complete" if all(p.status == "complete" for p in pieces) else "interrupted",
         metrics=tuple(map(_with_all_files, *(piece.metrics for piece in pieces))),
         alignment=None,  # Each shard graded only its own share of the baseline again.
+        options=max((piece.options for piece in pieces), key=lambda own: own.baseline_required),
         replicates=max(piece.replicates for piece in pieces),
         budget_spent=any(piece.budget_spent for piece in pieces),
         job=None,

@@ -94,7 +94,8 @@ def decide(
     rules = [rule for rule in policy.rules if _applies(rule, runs, options)]
     decisions = [with_outlook(gatekeeper.decide(r), gatekeeper.measurer_for(r)) for r in rules]
     decisions = _without_rescue(decisions, gatekeeper, changes)
-    allowed = _overridable(policy, baseline, options)
+    # The rule must say so itself too, or it could take the id of one that is overridable.
+    allowed = {r.id for r in rules if r.overridable} & set(_overridable(policy, baseline, options))
     decisions = [
         _override(d, gatekeeper, options.override) if d.rule.id in allowed else d for d in decisions
     ]

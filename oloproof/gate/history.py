@@ -31,7 +31,8 @@ Rows = dict[str, Values]
 
 def mark_for(baseline: Run, rule: Rule) -> Mark | None:
     marks = baseline.history.marks if baseline.history else ()
-    return next((m for m in marks if (m.metric, m.scope, m.lower_is_better) == _key(rule)), None)
+    fitting = [m for m in marks if (m.metric, m.scope, m.lower_is_better) == _key(rule)]
+    return max(fitting, key=lambda mark: mark.firm == _is_firm(rule), default=None)
 
 
 def best_baseline(baseline: Run, rule: Rule) -> Run:
@@ -96,9 +97,13 @@ def extend_history(result: Result, previous: Run | None, overrides: Mapping[str,
         sharing = [rule for rule in rules if _key(rule) == key]
         # Only a rule that the mark decides can lower it. If there is none, any of them can.
         guarding = [rule for rule in sharing if rule.against == "best"] or sharing
-        reset = any(rule.id in overrides for rule in guarding)
-        if (metric := metrics[key[0]]).can_have_mark:
-            marks.append(_next_mark(run, None if reset else previous, guarding[0], metric))
+        if not (metric := metrics[key[0]]).can_have_mark:
+            continue
+        for firm in sorted({_is_firm(rule) for rule in guarding}):
+            group = [rule for rule in guarding if _is_firm(rule) == firm]
+            reset = any(rule.id in overrides for rule in group)
+            mark = _next_mark(run, None if reset else previous, group[0], metric)
+            marks.append(replace(mark, firm=firm))
     earlier = previous.history.points if previous and previous.history else ()
     return replace(run, history=History((*earlier, point)[-MAX_POINTS:], tuple(marks)))
 
@@ -133,6 +138,10 @@ def _next_mark(run: Run, previous: Run | None, rule: Rule, metric: Metric) -> Ma
 def _key(rule: Rule) -> tuple[str, tuple[str, str] | None, bool]:
     """What a mark is of. The rule's id is no part of it, so renaming a rule keeps the mark."""
     return rule.metric, rule.scope, rule.lower_is_better
+
+
+def _is_firm(rule: Rule) -> bool:
+    return rule.against == "best" and not rule.overridable
 
 
 def _measured_alike(previous: Run, metric: Metric) -> bool:

@@ -7,10 +7,18 @@ from msgspec.structs import replace
 from oloproof.gate.metrics import Measurer
 from oloproof.gate.moves import direction_of
 from oloproof.gate.rule_kinds import RULE_KINDS, compares
-from oloproof.gate.rules import UNSETTLED, decide_rule, effect_of, leans_to_fail, weigh_evidence
+from oloproof.gate.rules import (
+    UNSETTLED,
+    decide_rule,
+    effect_of,
+    leans_to_fail,
+    overlaps,
+    weigh_evidence,
+)
+from oloproof.gate.sample_size import MIN_BASELINE_ROUNDS
 from oloproof.model.policy import Policy, Rule, Scope
 from oloproof.model.result import Bounds, Decision, Measures
-from oloproof.model.run import Metric
+from oloproof.model.run import Metric, Run
 
 _COLLAPSE, _SURE_COLLAPSE = 0.25, 0.1
 """A slice has collapsed if it lost this share of the range, and surely lost the second."""
@@ -19,11 +27,13 @@ _COLLAPSE, _SURE_COLLAPSE = 0.25, 0.1
 def decide_each_slice(rule: Rule, measurer: Measurer) -> Decision:
     """Decide a `for_each` rule. It blocks only when some slice is shown to fail."""
     # The whole suite shows whatever stops any slice from being decided, such as a lost baseline.
-    lenient = replace(_on(None, rule, measurer), block_on=("MANUAL_REVIEW",))
+    lenient = replace(narrowed(None, rule, measurer), block_on=("MANUAL_REVIEW",))
     whole = decide_rule(lenient, measurer)
     found = sorted(slice_decisions(rule, measurer), key=_how_well)
     failing = [d for d in found if d.state == "FAIL"]
     unsettled = [d for d in found if d.state == UNSETTLED]
+    if compares(rule) and _was_cut_short(measurer.runs.baseline):
+        unsettled = [replace(d, reason="budget_spent") if overlaps(d) else d for d in unsettled]
     lacking = [d for d in unsettled if _hides_a_failure(d)]
 
     def outcome(decision: Decision, blocking: list[Decision]) -> Decision:
@@ -58,21 +68,28 @@ def slice_decisions(rule: Rule, measurer: Measurer) -> Iterator[Decision]:
     for value in measurer.runs.slice_values(rule.for_each):
         cases = measurer.included(rule.metric, (rule.for_each, value))
         if (cases & measurer.runs.in_baseline if compares(rule) else cases).any():
-            yield weigh_evidence(_on((rule.for_each, value), rule, measurer), measurer)
+            yield weigh_evidence(narrowed((rule.for_each, value), rule, measurer), measurer)
 
 
-def _on(scope: Scope, rule: Rule, measurer: Measurer) -> Rule:
+def narrowed(scope: Scope, rule: Rule, measurer: Measurer) -> Rule:
     """Narrow a `for_each` rule to one slice, or to the whole, at its share of the error."""
     tests = len(measurer.runs.slice_values(rule.for_each or "")) + 1
     inference = replace(rule.inference, confidence=1 - (1 - rule.inference.confidence) / tests)
     return replace(rule, for_each=None, scope=scope, inference=inference)
 
 
+def _was_cut_short(baseline: Run | None) -> bool:
+    """Whether a baseline's budget ended it before the rounds that any comparison may count on."""
+    return bool(baseline and baseline.budget_spent and baseline.replicates < MIN_BASELINE_ROUNDS)
+
+
 def _hides_a_failure(decision: Decision) -> bool:
     """Whether an unsettled slice lacks evidence, rather than being too small to tell."""
     bounds = decision.bounds
     if decision.reason == "budget_spent":
-        return leans_to_fail(decision) or bool(bounds and bounds.missing)
+        if bounds is None or bounds.missing or decision.count is not None:
+            return True
+        return leans_to_fail(decision) or getattr(bounds, "baseline_missing", 0) > 1
     if decision.reason == "too_many_missing" and bounds:
         # In a slice of ten cases, one passing error is already over the usual allowance.
         return bounds.missing + getattr(bounds, "baseline_missing", 0) > 1

@@ -52,6 +52,8 @@ class Mark(Record, frozen=True):
     """The newest baseline is shown to be better. The one after it will set the new mark."""
     values: dict[str, Values] = {}
     """By case id. A case is left out if its values are those of the newest baseline."""
+    firm: bool = False
+    """It is kept for the rules that cannot be overridden, so no other rule's override lowers it."""
 
 
 class History(Record, frozen=True):

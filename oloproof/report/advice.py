@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from oloproof import features
 from oloproof.egress import withheld_metrics
+from oloproof.gate.history import mark_for
 from oloproof.gate.rule_kinds import compares
 from oloproof.model.result import Decision, Difference, Outlook, Result
 from oloproof.report.escape import quote
@@ -20,6 +21,7 @@ from oloproof.report.wording import (
 )
 
 FIX_FAILURES = "Fix the cases that failed, and run again."
+_RESTARTS_BEST = " What was edited is then measured from the baseline, and no longer from its best."
 _UNSETTLED = "INSUFFICIENT_EVIDENCE"
 
 
@@ -65,7 +67,9 @@ def next_steps(result: Result, remedies: Remedies) -> list[str]:
 def _step(decision: Decision, result: Result, remedies: Remedies) -> str:
     rule, bounds, reason = decision.rule, decision.bounds, decision.reason
     if decision.state == "MANUAL_REVIEW":
-        return remedies.accept
+        return remedies.accept + (_RESTARTS_BEST if _restarts_best(result) else "")
+    if reason == "budget_spent" and result.baseline and result.baseline.budget_spent:
+        return f"Raise {quote('budget')}, which cut the baseline short. {remedies.get_baseline}"
     if decision.state == "FAIL" or reason.startswith("interval_overlaps"):
         return _fix(decision, result)
     if reason in ("no_baseline", "baseline_outdated") and not absent_baseline(result):
@@ -88,6 +92,15 @@ def _step(decision: Decision, result: Result, remedies: Remedies) -> str:
     if isinstance(bounds, Difference) and bounds.baseline_missing > bounds.missing:
         return f"The baseline is missing too many cases. {remedies.get_baseline}"
     return _get_evidence(result)
+
+
+def _restarts_best(result: Result) -> bool:
+    """Whether an edit to cases or an evaluator would drop a best that the baseline is below."""
+    baseline, graders = result.baseline, ("case", "evaluator")
+    if not (baseline and any(c.weakens and c.subject in graders for c in result.changes)):
+        return False
+    marks = (mark_for(baseline, d.rule) for d in result.decisions if d.rule.against == "best")
+    return any(mark and mark.values for mark in marks)
 
 
 def _get_evidence(result: Result) -> str:

@@ -13,6 +13,7 @@ from oloproof.model.case import Attempt, Execution, Verdict
 from oloproof.model.history import MAX_POINTS
 from oloproof.model.policy import Override, Policy, Rule
 from oloproof.model.run import Metric
+from oloproof.report.advice import COMMAND_LINE, next_steps
 from oloproof.run_file import encode_run
 from tests.audit.history import pushed
 from tests.support.noise import PROFILES, gated
@@ -203,3 +204,23 @@ def test_merged_shards_carry_the_history_on(project, serve):
         project.cli("run", "--shard", f"{number}/2", "--out", f"{number}.json")
     project.cli("merge", "1.json", "2.json", "--baseline", "old.json", "--out", "new.json")
     assert len(project.cli("history", "new.json", "--json").json["points"]) == 2
+
+
+def test_overriding_one_rule_leaves_the_mark_of_a_rule_that_cannot_be_overridden():
+    soft = replace(BEST, id="soft", overridable=True)
+    baseline = record(passing(100), rules=(soft, BEST))
+    for count in (90, 80):
+        baseline = record(passing(count), baseline, {"soft": TRADE_OFF}, rules=(soft, BEST))
+    assert (mark_total(baseline, soft), mark_total(baseline, BEST)) == (80, 100)
+    only_soft = record(passing(90), record(passing(100), rules=(soft,)), rules=(soft,))
+    assert mark_total(only_soft, BEST) == 100
+
+
+def test_a_review_says_when_accepting_it_drops_the_best():
+    def steps(baseline):
+        run = run_of(passing(96), policy=baseline.policy)
+        edited = replace(run, cases=(replace(run.cases[0], reference_digest="new"), *run.cases[1:]))
+        return " ".join(next_steps(compare_runs(edited, baseline), COMMAND_LINE))
+
+    assert "no longer from its best" in steps(chain(100, 96))
+    assert "no longer from its best" not in steps(chain(96, 96))

@@ -222,3 +222,39 @@ def test_inspect_sums_up_the_calls_of_a_case_that_has_no_id(project, serve):
     ]
     assert lines[3:7] == ['input: "Is it?"', "1 of 4 calls passed", "2 calls:", 'output: "no"']
     assert [line for line in lines if line.startswith("output")][1:] == ['output: "maybe"']
+
+
+def in_slices(project, url, **keys):
+    """Make 100 cases with a rule on each slice. Cases 0 to 11 are one slice, and 12 to 23 none."""
+    rule = {"id": "each", "metric": "correct", "kind": "non_inferiority", "margin": 0.05}
+    project.suite(url, rules=[rule | {"for_each": "metadata.kind"}], replicates="auto", **keys)
+    kinds = [{"kind": "rare"}] * 12 + [{}] * 12 + [{"kind": "usual"}] * 76
+    project.cases([c | {"metadata": k} for c, k in zip(numbered_cases(100), kinds, strict=True)])
+    assert project.cli("run", "--out", "main.json").code == 0
+
+
+def test_a_loss_outside_every_slice_gets_the_rounds_that_show_it(project, serve):
+    in_slices(project, serve(answering()).url)
+    broken = serve(answering(wrong=set(range(12, 24))))
+    assert project.cli("run", "--url", broken.url, "--baseline", "main.json").code == 1
+
+
+def test_a_baseline_that_its_budget_cut_short_passes_no_slice_that_looks_bad(project, serve):
+    in_slices(project, serve(answering()).url, budget={"calls": 150})
+    assert project.cli("run", "--baseline", "main.json").code == 0
+    broken = serve(answering(wrong=set(range(8))))
+    blocked = project.cli("run", "--url", broken.url, "--baseline", "main.json")
+    assert (blocked.code, "which cut the baseline short" in blocked.out) == (3, True)
+
+
+def test_shards_that_had_a_baseline_do_not_pass_without_it(project, serve):
+    floor = {"id": "floor", "metric": "correct", "min": 0.1}
+    holds = {"id": "holds", "metric": "correct", "kind": "non_inferiority", "margin": 0.2}
+    project.suite(serve(answering()).url, 40, rules=[floor, holds])
+    project.cli("run", "--out", "main.json")
+    broken = ("--url", serve(answering(wrong=set(range(20)))).url, "--baseline", "main.json")
+    for shard in "12":
+        project.cli("run", *broken, "--shard", f"{shard}/2", "--out", f"{shard}.json")
+    assert project.cli("merge", "1.json", "2.json", "--out", "all.json").code == 0
+    assert project.cli("gate", "all.json").code == 3
+    assert project.cli("compare", "all.json", "main.json").code == 1

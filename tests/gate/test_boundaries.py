@@ -255,3 +255,23 @@ def test_what_a_rule_on_each_slice_blocks_and_warns_of(situation, outcome):
 def test_a_spent_budget_blocks_on_a_slice_that_looks_bad_or_lacks_cases(first, gate):
     rule = replace(EACH, inference=Inference(about="these_cases"))
     assert by_slice(rule, first + STEADY[len(first) :], budget_spent=True)[1] == gate
+
+
+@pytest.mark.parametrize(
+    ("rule", "after", "before"),
+    [
+        (EACH, [None] * 4 + [1] * 196, STEADY),
+        (EACH, STEADY, [None] * 2 + [1] * 198),
+        (replace(NO_BREAK, for_each="s"), [0] * 4 + [1] * 196, STEADY),
+    ],
+)
+def test_a_spent_budget_hides_no_slice_that_lacks_evidence(rule, after, before):
+    assert by_slice(rule, after, before, 4, budget_spent=True, auto=True)[1] == "BLOCK"
+
+
+def test_a_rule_cannot_take_the_id_of_an_overridable_one():
+    soft = replace(NO_WORSE, margin=0.5, overridable=True)
+    swapped = Policy((replace(soft, id=NO_BREAK.id), replace(NO_BREAK, id=soft.id)))
+    run = run_of([0] + [1] * 99, policy=swapped)
+    baseline = run_of([1] * 100, policy=Policy((soft, NO_BREAK)))
+    assert decide(run, swapped, baseline, GateOptions(override=Override("a", "b"))).exit_code == 1
