@@ -31,7 +31,8 @@ test-lowest: .venv/dev
 	$(UV) pip install --quiet --python .cache/lowest --resolution lowest-direct --editable ".[media,parquet,workbench]"
 	$(UV) pip freeze --quiet --python .cache/lowest --exclude-editable > .cache/lowest/pins.txt
 	$(UV) pip install --quiet --python .cache/lowest --constraint .cache/lowest/pins.txt --group dev
-	.cache/lowest/bin/python -m pytest -q -n auto
+	# The published schemas are the locked pydantic's text, and their checker needs the locked click.
+	.cache/lowest/bin/python -m pytest -q -n auto -k "not published_schemas and not githubs_schemas"
 
 test-browser: .venv/dev
 	.ci/tools ffmpeg chromium firefox-esr nginx

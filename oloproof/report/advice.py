@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from oloproof import features
 from oloproof.egress import withheld_metrics
-from oloproof.gate.history import mark_for
 from oloproof.gate.rule_kinds import compares
 from oloproof.model.result import Decision, Difference, Outlook, Result
 from oloproof.report.escape import quote
@@ -96,11 +95,11 @@ def _step(decision: Decision, result: Result, remedies: Remedies) -> str:
 
 def _restarts_best(result: Result) -> bool:
     """Whether an edit to cases or an evaluator would drop a best that the baseline is below."""
-    baseline, graders = result.baseline, ("case", "evaluator")
-    if not (baseline and any(c.weakens and c.subject in graders for c in result.changes)):
+    history, graders = result.baseline and result.baseline.history, ("case", "evaluator")
+    if not (history and any(c.weakens and c.subject in graders for c in result.changes)):
         return False
-    marks = (mark_for(baseline, d.rule) for d in result.decisions if d.rule.against == "best")
-    return any(mark and mark.values for mark in marks)
+    guarded = {d.rule.metric for d in result.decisions if d.rule.against == "best"}
+    return any(mark.values for mark in history.marks if mark.metric in guarded)
 
 
 def _get_evidence(result: Result) -> str:
