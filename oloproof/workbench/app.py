@@ -6,6 +6,7 @@ import socket
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from secrets import compare_digest, token_urlsafe
 from typing import NoReturn
 from urllib.parse import urlencode
 
@@ -91,7 +92,10 @@ def route(
         person = await run_in_threadpool(site.person, request)
         if person is None and not public:
             if not site.hosted:
-                return PlainTextResponse("Refused: another user started this workbench.", 403)
+                return PlainTextResponse(
+                    "Refused: open the link that you were given when you started the workbench.",
+                    403,
+                )
             if for_programs:
                 return PlainTextResponse("The token is absent, wrong or revoked.", 401)
             wanted = urlencode({"next": f"{request.url.path}?{request.url.query}".rstrip("?")})
@@ -174,13 +178,26 @@ class Workbench(Site):
         self.library, self._config, self._by = library, config, by
         self._root = config.absolute().parent
         self._validated: dict[str, tuple[list[Label], ValidationReport]] = {}
+        # Where the system does not say who is asking, only the printed link lets a browser in.
+        self.key = "" if _SOCKET_TABLES[0].exists() else token_urlsafe()
 
     def origin_for(self, request: Request) -> str | None:
         host = request.headers.get("host", "")
         return f"http://{host}" if _OWN_HOST.fullmatch(host) else None
 
     def person(self, request: Request) -> str | None:
+        if self.key:
+            given = request.cookies.get(_key_cookie(request), "")
+            return self._by if compare_digest(given.encode(), self.key.encode()) else None
         return None if _from_another_user(request) else self._by
+
+    def enter(self, visit: Visit) -> Response:
+        """Keep the key from the printed link in a cookie, which every other page checks."""
+        response = RedirectResponse("/", 303)
+        key = visit.request.path_params["key"]
+        if compare_digest(key.encode(), self.key.encode()):
+            response.set_cookie(_key_cookie(visit.request), key, httponly=True)
+        return response
 
     def why_hidden(self, item: MediaItem) -> str:
         return "" if item.size > _CHECKED_WITH_PAGE else pages.why_gone(item, self._config)
@@ -213,6 +230,11 @@ class Workbench(Site):
         return labelling.validation_page(visit, report)
 
 
+def _key_cookie(request: Request) -> str:
+    """Name the cookie by the port, so that two workbenches can be open at once."""
+    return f"oloproof-{request.scope['server'][1]}"
+
+
 def _from_another_user(request: Request) -> bool:
     """Whether Linux's tables of sockets say that the client is neither this user nor root."""
     assert request.client
@@ -233,10 +255,11 @@ def serve_workbench(config: Path, run_files: Sequence[Path], port: int, by: str 
             library.prepare(newest)
         own_routes = [
             *(route(site, f"GET {path}", site.file) for path in pages.FILE_PATHS),
+            route(site, "GET /enter/{key}", site.enter, public=True),
             route(site, "POST /runs/{run}/validation", site.validate),
             route(site, "GET /runs/{run}/validation", site.validation),
         ]
         app = application(site, own_routes)
-        show(f"The workbench is at {listener.url}")
+        show(f"The workbench is at {listener.url}{site.key and f'/enter/{site.key}'}")
         tell("Ctrl-C stops it.")
         listener.serve(app)

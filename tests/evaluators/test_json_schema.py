@@ -79,3 +79,20 @@ BRANCH = {"type": "array", "items": {"$ref": "#"}}
 def test_endless_validation_leaves_the_case_missing(monkeypatch, schema, value):
     monkeypatch.setattr(json_schema, "TimeLimit", lambda _, summary: TimeLimit(0.1, summary))
     assert grade({"type": "json_schema", "schema": schema}, value).failure.kind == "TimeoutError"
+
+
+@pytest.mark.parametrize(
+    ("schema", "valid", "invalid"),
+    [
+        ({"pattern": r"^\p{Letter}+$"}, "Größe", "G1"),
+        ({"$schema": DRAFT_7, "allOf": [{"$ref": DRAFT_7}]}, {"type": "string"}, {"type": 7}),
+        ({"uniqueItems": True}, [{"n": n} for n in range(20_000)], [{"n": 1}, {"n": 1}]),
+    ],
+    ids=["letters", "metaschema", "unique"],
+)
+def test_through_the_command_line(project, serve, schema, valid, invalid):
+    check = {"type": "json_schema", "criterion": "correct", "schema": schema}
+    service = serve(lambda request: (valid, invalid)[request.json["n"]])
+    project.suite(service.url, 2, evaluators=[check])
+    run = project.cli("run")
+    assert (run.code, "\nFailed: c1\n" in run.out, "0 missing" in run.out) == (1, True, True)

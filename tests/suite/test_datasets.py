@@ -159,3 +159,12 @@ def test_a_git_lfs_pointer_is_named(project, closed_url):
     project.write("cases.jsonl", "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\n")
     ended = project.cli("check")
     assert (ended.code, "Git LFS" in ended.err, "lfs: true" in ended.err) == (2, True, True)
+
+
+def test_every_row_of_a_tsv_with_a_stray_quote_is_run(project, serve):
+    service, inputs = serve(lambda request: "yes"), ["one", '"Two', "three", 'four"', "five"]
+    check = {"type": "exact_match", "criterion": "correct"}
+    project.suite(service.url, dataset="plain.tsv", evaluators=[check])
+    project.write("plain.tsv", "input\texpected\n" + "".join(f"{cell}\tyes\n" for cell in inputs))
+    assert project.cli("run").code == 0
+    assert sorted(call.json for call in service.calls) == sorted(inputs)

@@ -15,6 +15,7 @@ from oloproof import secrets
 from oloproof.media_formats import without_media
 from tests.support.media import image_bytes
 from tests.support.project import NO_FAILURES, answering
+from tests.support.service import Reply
 
 
 @pytest.fixture(autouse=True)
@@ -147,3 +148,23 @@ def test_real_media_is_omitted_and_the_words_around_it_stay(encode, kind):
     for inline in (digits, f"data:image/png;base64,{digits}"):
         text = f"Here: {inline}\nThe end"
         assert without_media(text) == "Here: [media omitted]\nThe end"
+
+
+def test_no_echo_of_a_secret_reaches_the_terminal_the_comment_or_the_store(project, serve):
+    key, pem = "k3yq+z/9f8ew=", "MIIEvQ1st+line\nAoIBAQ2nd/line"
+    env = {"API_KEY": key, "SIGNING_KEY": pem, "DATABASE": '{"password": "p4ss-w0rd"}'}
+    echoes = [*(escape(key) for escape in ESCAPINGS), pem.split()[1], "p4ss-w0rd"]
+    service = serve(lambda request: Reply(f"bad {echoes[request.json['n']]}".encode(), 400))
+    project.suite(service.url, len(echoes))
+    shown = project.cli("run", "--markdown", "comment.md", "--out", "run.json", env=env).text
+    shown += project.cli("inspect", "latest", "--failures").text
+    assert shown.count("[redacted]") >= len(echoes)
+    assert not re.search(b"9f8ew|AoIBAQ2nd|p4ss-w0rd", shown.encode() + project.stored_bytes())
+
+
+def test_a_wrong_link_is_stored_and_graded_as_it_came(project, serve):
+    link = "s3://prod-invoices/customers/acme-corp/2026/january/1.pdf"
+    project.suite(serve(lambda request: {"answer": link}).url)
+    project.cases([{"input": 1, "expected": {"answer": link.replace("acme", "apex")}}])
+    assert project.cli("run").code == 1
+    assert f'"answer": "{link}"' in project.cli("inspect", "latest", "--failures").out

@@ -91,39 +91,39 @@ VERCEL = [
 CALL = {"function": {"name": "add", "arguments": {"a": 1}}}
 
 
-@pytest.mark.parametrize(
-    ("reply", "path", "output"),
-    [
-        (events(chat(content="It is "), chat(content=42), DONE), CHAT_TEXT, "It is 42"),
-        (events(chat(content="ha"), chat(content="ha"), chat("stop")), CHAT_TEXT, "haha"),
-        (events(chat(content="a"), chat(index=1, content="b"), DONE), CHAT_TEXT, "a"),
-        (events(chat(reasoning="hm"), chat("stop", content="a")), "choices.0.message.content", "a"),
-        (events(chat(content="\ud83d"), chat(content="\ude42"), DONE), CHAT_TEXT, "🙂"),
-        (events(chat(content="No need."), DONE), "choices.0.delta.tool_calls", []),
-        (events(*RESPONSES, typed("response.completed")), "delta", "It is 42"),
-        (events(*ANTHROPIC, typed("message_stop")), "delta.text", "42"),
-        (events(*ANTHROPIC, typed("message_stop")), "content.1.text", "42"),
-        (events(*VERCEL, vercel("finish"), DONE), "delta", "It is 42"),
-        (events(*VERCEL, vercel("tool-output-error", errorText="x"), DONE), "text", "It is 42"),
-        (lines(ollama("", thinking="hm"), ollama("1"), ollama("1", True)), "message.content", "11"),
-        (lines(ollama("", tool_calls=[CALL]), ollama("", True)), "message.tool_calls", [CALL]),
-        (langserve("It is ", "4", "2", ""), None, "It is 42"),
-        (langserve("1", "1"), "output", "11"),
-        (langserve({"docs": ["d"]}, {"answer": "1"}, {"answer": "1"}), "answer", "11"),
-        (langserve({}, {"a": "b"}, {"a": "b c", "n": 1}), None, {"a": "b c", "n": 1}),
-        (events("It is ", "42", ".", "50"), None, "It is 42.50"),
-        (events('"It is "', "42", '""', DONE), None, "It is 42"),
-        (events('{"text": "$"}', '{"text": 1.50}'), "text", "$1.50"),
-        (texts("It", "It is", "It is", "It is 42"), "text", "It is 42"),
-        (texts("It", "It is 42"), "text", "It is 42"),
-        (texts("ha", "ha", key="token"), "token", "haha"),
-        (texts({"a": "x"}, {"a": "xy", "b": [1]}), "text", {"a": "xy", "b": [1]}),
-        (events({"text": "4"}, {"text": "2"}, ("done", {"text": "42"})), "text", "42"),
-        (events({"text": "4"}, {"text": "2"}, {"text": "42", "last": True}), "text", "42"),
-        (events({"status": "thinking"}, {"text": False}), "text", False),
-        (Reply.of({"text": "whole"}), "text", "whole"),
-    ],
-)
+WHOLE = [
+    (events(chat(content="It is "), chat(content=42), DONE), CHAT_TEXT, "It is 42"),
+    (events(chat(content="ha"), chat(content="ha"), chat("stop")), CHAT_TEXT, "haha"),
+    (events(chat(content="a"), chat(index=1, content="b"), DONE), CHAT_TEXT, "a"),
+    (events(chat(reasoning="hm"), chat("stop", content="a")), "choices.0.message.content", "a"),
+    (events(chat(content="\ud83d"), chat(content="\ude42"), DONE), CHAT_TEXT, "🙂"),
+    (events(chat(content="No need."), DONE), "choices.0.delta.tool_calls", []),
+    (events(*RESPONSES, typed("response.completed")), "delta", "It is 42"),
+    (events(*ANTHROPIC, typed("message_stop")), "delta.text", "42"),
+    (events(*ANTHROPIC, typed("message_stop")), "content.1.text", "42"),
+    (events(*VERCEL, vercel("finish"), DONE), "delta", "It is 42"),
+    (events(*VERCEL, vercel("tool-output-error", errorText="x"), DONE), "text", "It is 42"),
+    (lines(ollama("", thinking="hm"), ollama("1"), ollama("1", True)), "message.content", "11"),
+    (lines(ollama("", tool_calls=[CALL]), ollama("", True)), "message.tool_calls", [CALL]),
+    (langserve("It is ", "4", "2", ""), None, "It is 42"),
+    (langserve("1", "1"), "output", "11"),
+    (langserve({"docs": ["d"]}, {"answer": "1"}, {"answer": "1"}), "answer", "11"),
+    (langserve({}, {"a": "b"}, {"a": "b c", "n": 1}), None, {"a": "b c", "n": 1}),
+    (events("It is ", "42", ".", "50"), None, "It is 42.50"),
+    (events('"It is "', "42", '""', DONE), None, "It is 42"),
+    (events('{"text": "$"}', '{"text": 1.50}'), "text", "$1.50"),
+    (texts("It", "It is", "It is", "It is 42"), "text", "It is 42"),
+    (texts("It", "It is 42"), "text", "It is 42"),
+    (texts("ha", "ha", key="token"), "token", "haha"),
+    (texts({"a": "x"}, {"a": "xy", "b": [1]}), "text", {"a": "xy", "b": [1]}),
+    (events({"text": "4"}, {"text": "2"}, ("done", {"text": "42"})), "text", "42"),
+    (events({"text": "4"}, {"text": "2"}, {"text": "42", "last": True}), "text", "42"),
+    (events({"status": "thinking"}, {"text": False}), "text", False),
+    (Reply.of({"text": "whole"}), "text", "whole"),
+]
+
+
+@pytest.mark.parametrize(("reply", "path", "output"), WHOLE)
 def test_a_stream_is_assembled(reply, path, output):
     assert read(reply, path) == output
 
@@ -131,39 +131,39 @@ def test_a_stream_is_assembled(reply, path, output):
 ERROR, CUT, UNCLEAR = "reported an error", "ended before", "may repeat"
 
 
-@pytest.mark.parametrize(
-    ("reply", "path", "said"),
-    [
-        (events(*VERCEL, vercel("error", errorText="x"), DONE), "delta", ERROR),
-        (events(*VERCEL, vercel("abort"), DONE), "delta", ERROR),
-        (events(*VERCEL, vercel("finish", finishReason="error"), DONE), "delta", ERROR),
-        (events(*VERCEL), "delta", CUT),
-        (events(chat(content="It"), chat("error"), DONE), CHAT_TEXT, ERROR),
-        (events(chat(content="It"), {"error": {"message": "x"}}, DONE), CHAT_TEXT, ERROR),
-        (events(chat("stop", content="a"), chat(index=1, content="b")), CHAT_TEXT, CUT),
-        (events(*RESPONSES, typed("response.failed")), "delta", ERROR),
-        (events(*RESPONSES, typed("response.incomplete"), DONE), "delta", CUT),
-        (events(*ANTHROPIC, typed("error", error={"type": "overloaded"})), "delta.text", ERROR),
-        (events(*ANTHROPIC), "delta.text", CUT),
-        (lines(ollama("It"), {"error": "out of memory"}), "message.content", ERROR),
-        (lines(ollama("It")), "message.content", CUT),
-        (Reply(lines(ollama("It")).body + b'{"mod'), "message.content", "broken event"),
-        (langserve("It", end=False), None, CUT),
-        (events({"text": "It"}, '{"text": "is'), "text", "broken event"),
-        (events({"text": "It"}, {"event": "error"}), "text", ERROR),
-        (events("It", "[ERROR] overloaded"), None, ERROR),
-        (Reply(b"data: It\n\ndata:  is 4", content_type="text/event-stream"), None, "broken event"),
-        (events(chat(content="a"), DONE), "choices.0.tool_calls", "missing output path"),
-        (texts("1", "10"), "text", UNCLEAR),
-        (texts("Paris", "Paris"), "text", UNCLEAR),
-        (texts("a", ["b"]), "text", "cannot be joined"),
-        (texts(4, 2), "text", "cannot be joined"),
-        (texts("a", "b"), None, "cannot be joined"),
-        (events(("thought", {"text": "41?"}), ("answer", {"text": "42"})), "text", "several kinds"),
-        (events({"choices": [{"delta": {"tool_calls": [1]}}]}, DONE), None, "unexpected shape"),
-        (Reply.of({"choices": [{"text": "It", "finish_reason": "error"}]}), None, ERROR),
-    ],
-)
+UNUSABLE = [
+    (events(*VERCEL, vercel("error", errorText="x"), DONE), "delta", ERROR),
+    (events(*VERCEL, vercel("abort"), DONE), "delta", ERROR),
+    (events(*VERCEL, vercel("finish", finishReason="error"), DONE), "delta", ERROR),
+    (events(*VERCEL), "delta", CUT),
+    (events(chat(content="It"), chat("error"), DONE), CHAT_TEXT, ERROR),
+    (events(chat(content="It"), {"error": {"message": "x"}}, DONE), CHAT_TEXT, ERROR),
+    (events(chat("stop", content="a"), chat(index=1, content="b")), CHAT_TEXT, CUT),
+    (events(*RESPONSES, typed("response.failed")), "delta", ERROR),
+    (events(*RESPONSES, typed("response.incomplete"), DONE), "delta", CUT),
+    (events(*ANTHROPIC, typed("error", error={"type": "overloaded"})), "delta.text", ERROR),
+    (events(*ANTHROPIC), "delta.text", CUT),
+    (lines(ollama("It"), {"error": "out of memory"}), "message.content", ERROR),
+    (lines(ollama("It")), "message.content", CUT),
+    (Reply(lines(ollama("It")).body + b'{"mod'), "message.content", "broken event"),
+    (langserve("It", end=False), None, CUT),
+    (events({"text": "It"}, '{"text": "is'), "text", "broken event"),
+    (events({"text": "It"}, {"event": "error"}), "text", ERROR),
+    (events("It", "[ERROR] overloaded"), None, ERROR),
+    (Reply(b"data: It\n\ndata:  is 4", content_type="text/event-stream"), None, "broken event"),
+    (events(chat(content="a"), DONE), "choices.0.tool_calls", "missing output path"),
+    (texts("1", "10"), "text", UNCLEAR),
+    (texts("Paris", "Paris"), "text", UNCLEAR),
+    (texts("a", ["b"]), "text", "cannot be joined"),
+    (texts(4, 2), "text", "cannot be joined"),
+    (texts("a", "b"), None, "cannot be joined"),
+    (events(("thought", {"text": "41?"}), ("answer", {"text": "42"})), "text", "several kinds"),
+    (events({"choices": [{"delta": {"tool_calls": [1]}}]}, DONE), None, "unexpected shape"),
+    (Reply.of({"choices": [{"text": "It", "finish_reason": "error"}]}), None, ERROR),
+]
+
+
+@pytest.mark.parametrize(("reply", "path", "said"), UNUSABLE)
 def test_a_stream_that_fails_is_cut_or_is_unclear_is_missing(reply, path, said):
     with pytest.raises(MissingEvidenceError, match=said):
         read(reply, path)
@@ -250,3 +250,24 @@ def test_a_service_whose_streams_all_fail_midway_is_not_allowed(project, serve):
     assert (run.code, "Overloaded" in run.out) == (3, True)
     service.answer = lambda request: events(*VERCEL, vercel("finish"), DONE)
     assert project.cli("run").code == 0
+
+
+def run_on(project, serve, reply, path, expected):
+    check = {"type": "exact_match", "criterion": "correct"}
+    http = {"stream": True} | ({"output_path": path} if path else {})
+    project.suite(serve(lambda request: reply).url, http=http, evaluators=[check])
+    project.cases([{"input": "question", "expected": expected}])
+    return project.cli("run")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("reply", "path", "output"), WHOLE)
+def test_the_command_line_grades_each_whole_stream(project, serve, reply, path, output):
+    assert run_on(project, serve, reply, path, output).code == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("reply", "path", "said"), UNUSABLE)
+def test_the_command_line_blocks_on_each_unusable_stream(project, serve, reply, path, said):
+    run = run_on(project, serve, reply, path, "It is 42")
+    assert (run.code, said in run.out) == (3, True)

@@ -9,12 +9,15 @@ import sys
 import threading
 from collections import Counter
 
+import httpx
 import pytest
 from msgspec.structs import replace
 
 from oloproof.model.run import new_run_id
 from oloproof.store import Store
 from tests.bench.pages import measure
+from tests.support.browser import serving
+from tests.support.processes import Process
 from tests.support.project import ANSWER_IS_RIGHT, NONE_BREAK, Project, answering, numbered_cases
 from tests.support.service import Reply
 from tests.workbench.studio import build_studio, listed, run_id, words
@@ -260,3 +263,21 @@ def test_a_classifier_has_its_confusions_and_each_opens_its_cases(project, serve
         assert "fraud card right fraud 1 3 +3 25% of 4 card 6 100% of 6" in shown
     cell = re.search(r'href="([^"]+true=fraud&amp;answer=card)"', page.text)[1]
     assert listed(web.get(cell.replace("&amp;", "&"))) == ["c1", "c2", "c3"]
+
+
+def test_where_the_system_names_no_user_only_the_printed_link_lets_a_browser_in(project, serve):
+    project.suite(serve(answering()).url)
+    project.cli("run")
+    without_tables = """
+        from pathlib import Path
+        from oloproof.cli import main
+        from oloproof.workbench import app
+        app._SOCKET_TABLES = (Path("absent"),)
+        main()
+    """
+    script = project.write("elsewhere.py", without_tables)
+    project.start = lambda *arguments, env: Process(arguments, project.root, env, script)
+    with serving(project, "workbench") as link, httpx.Client(follow_redirects=True) as web:
+        home = link.partition("/enter/")[0]
+        answers = [web.get(url).status_code for url in (home, f"{link}x", link, home)]
+    assert answers == [403, 403, 200, 200]
