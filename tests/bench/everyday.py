@@ -55,8 +55,8 @@ def _time_commands(folder, service, count, padding):
         return median([OURS, *arguments], folder, fresh=fresh, repeats=repeats)
 
     times = {"--help": cli("--help"), "check": cli("check"), "run": cli("run", fresh=True)}
-    times["run --reuse"] = cli("run", "--reuse")
     once([OURS, "run", "--reuse", "--out", "main.json"], folder)
+    times["run --reuse"] = cli("run", "--reuse")
     project.policy(NO_WORSE, name="compare.yaml")
     times["compare, with a comment"] = cli("compare", "latest", "main.json", "--markdown", "c.md")
     times["inspect --failures"] = cli("inspect", "latest", "--failures")
