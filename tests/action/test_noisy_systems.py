@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.support.action import unpack
-from tests.support.project import NONE_BREAK, answering
+from tests.support.project import NONE_BREAK, answering, numbered_cases
 
 HOLDS = {
     "id": "holds",
@@ -104,3 +104,13 @@ def test_a_live_baseline_is_held_to_the_stored_best(repo, project, serve):
     worse = serve(answering(wrong=range(16)))
     step = repo.pull_request(candidate_url=worse.url, baseline_url=mains.url)
     assert (step.code, step.outputs["baseline-sha"]) == (1, "")
+
+
+@pytest.mark.slow
+def test_one_of_77_classes_collapses_and_is_named_in_the_comment(repo, project, serve):
+    project.suite(serve(answering(wrong=range(4))).url, rules=(), replicates="auto")
+    project.cases(c | {"metadata": {"class": n // 13}} for n, c in enumerate(numbered_cases(1001)))
+    project.policy(HOLDS | {"for_each": "metadata.class"})
+    assert repo.push().code == repo.pull_request().code == 0
+    assert repo.pull_request(candidate_url=serve(answering(wrong=range(13))).url).code == 1
+    assert "class=0" in repo.comment.partition("<details")[0]

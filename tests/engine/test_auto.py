@@ -245,6 +245,8 @@ def test_a_baseline_that_its_budget_cut_short_passes_no_slice_that_looks_bad(pro
     broken = serve(answering(wrong=set(range(8))))
     blocked = project.cli("run", "--url", broken.url, "--baseline", "main.json")
     assert (blocked.code, "which cut the baseline short" in blocked.out) == (3, True)
+    in_slices(project, serve(answering()).url)
+    assert project.cli("run", "--url", broken.url, "--baseline", "main.json").code == 1
 
 
 def test_shards_that_had_a_baseline_do_not_pass_without_it(project, serve):

@@ -359,3 +359,13 @@ def test_allowing_the_outputs_whose_values_a_rule_needs(project, serve):
     project.suite(url, egress=["raw_outputs"], **suite)
     record(project)
     passes(project, "run", *BASELINE)
+
+
+def test_allowing_the_outputs_of_a_run_that_is_decided_from_its_file(project, serve):
+    url, rules = serve(rated(lambda n: 5)).url, [{"id": "rated", "metric": "stars", "min": 2}]
+    project.suite(url, egress=[], metrics=[STARS], rules=rules)
+    record(project)
+    assert "run's values are withheld" in blocked(project, 3, "gate", "main.json")
+    project.suite(url, egress=["raw_outputs"], metrics=[STARS], rules=rules)
+    record(project)
+    passes(project, "gate", "main.json")
