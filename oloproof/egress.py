@@ -124,7 +124,7 @@ class _Withholding:
         return value
 
     def _record(self, record: CaseRecord) -> CaseRecord:
-        calls = (*record.attempts, *record.confirmations)
+        calls = record.all_attempts
         if self._keeps_text and not any(attempt.execution.media for attempt in calls):
             return record
         kept = replace(

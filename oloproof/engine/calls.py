@@ -80,7 +80,7 @@ class Caller:
 
     async def take_step(self, case: Case, record: CaseRecord, step: Step) -> CaseRecord:
         """Make a step's calls, and return the case's record with them added."""
-        made = len(record.attempts) + len(record.confirmations)
+        made = len(record.all_attempts)
         if step.calls == 1:
             attempts = [await self._attempt(case, record, made)]
         else:

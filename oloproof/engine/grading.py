@@ -168,7 +168,7 @@ class Grading:
             if metric.served_by and metric.kind != "preference"
         }
         for record in baseline.cases if paid else ():
-            for attempt in (*record.attempts, *record.confirmations):
+            for attempt in record.all_attempts:
                 key = judgment_key(record, attempt.execution, from_table)
                 for name, verdict in attempt.verdicts.items():
                     if name in paid and verdict.outcome != "missing":

@@ -126,7 +126,7 @@ def _catches(metric: Metric, margin: float, small: bool, itself: Result | None) 
 def _cost(suite: Suite, margin: float, itself: Result | None) -> str:
     if itself and itself.baseline:
         push, pull = (
-            sum(len(record.attempts) + len(record.confirmations) for record in run.cases)
+            sum(len(record.all_attempts) for record in run.cases)
             for run in (itself.baseline, itself.run)
         )
         cost = f"Here a push took {push:,} calls, and an unchanged pull request {pull:,}."

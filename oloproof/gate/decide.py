@@ -216,7 +216,7 @@ def _accept(decision: Decision, person: str) -> Decision:
 
 
 def _calls(run: Run) -> Calls:
-    attempts = [a for record in run.cases for a in (*record.attempts, *record.confirmations)]
+    attempts = [a for record in run.cases for a in record.all_attempts]
     verdicts = [v for attempt in attempts for v in attempt.verdicts.values() if v.usage]
     for by_criterion in run.alignment.regraded.values() if run.alignment else ():
         verdicts += [verdict for regraded in by_criterion.values() for verdict in regraded]

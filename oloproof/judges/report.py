@@ -286,7 +286,7 @@ def _allowance(decision: Decision, result: Result, quote: Quote) -> str:
 def _verdicts_in(run: Run) -> Iterator[Verdict]:
     """Every verdict of a run, including those on the baseline's outputs."""
     for record in run.cases:
-        for attempt in (*record.attempts, *record.confirmations):
+        for attempt in record.all_attempts:
             yield from attempt.verdicts.values()
     for by_criterion in run.alignment.regraded.values() if run.alignment else ():
         for verdicts in by_criterion.values():

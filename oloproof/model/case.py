@@ -226,6 +226,11 @@ class CaseRecord(Record, frozen=True):
         return None
 
     @property
+    def all_attempts(self) -> tuple[Attempt, ...]:
+        """Every call to the case: its replicates, and then those made to confirm a break."""
+        return self.attempts + self.confirmations
+
+    @property
     def state(self) -> CaseState:
         return self.state_on(None)
 

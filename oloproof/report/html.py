@@ -64,7 +64,7 @@ class CaseView(NamedTuple):
 
 def _calls(record: CaseRecord) -> tuple[Attempt, ...]:
     """The replicates, and then the calls that were made to confirm a break."""
-    return record.attempts + record.confirmations
+    return record.all_attempts
 
 
 def case_view(

@@ -202,7 +202,7 @@ def overview_text(run: Run) -> str:
         f"Cases: {_states(Counter(record.state for record in _drawn(run)))}",
         _cache_line(run),
     ]
-    calls = (call for record in run.cases for call in (*record.attempts, *record.confirmations))
+    calls = (call for record in run.cases for call in record.all_attempts)
     if retried := sum(call.execution.retries for call in calls):
         lines.append(f"Retries: {retried:,}")
     return "\n".join(map(plain, lines))
@@ -216,7 +216,7 @@ def failures_text(run: Run) -> str:
         lines += ["", record.id]
         if record.case and record.id.startswith(GENERATED_ID):
             lines.append(f"  input: {shorten(as_json(record.case.input), _BRIEF_OUTPUT)}")
-        many_calls = run.auto and len(record.attempts + record.confirmations) > 1
+        many_calls = run.auto and len(record.all_attempts) > 1
         lines += (
             _distinct_failures(record, run) if many_calls else _attempts(record, run, brief=True)
         )
@@ -225,7 +225,7 @@ def failures_text(run: Run) -> str:
 
 def _distinct_failures(record: CaseRecord, run: Run) -> Iterator[str]:
     """Say how many calls passed, and show each way in which the others did not."""
-    calls = record.attempts + record.confirmations
+    calls = record.all_attempts
     unpassed = [call for call in calls if replace(record, attempts=(call,)).state != "passed"]
     yield f"  {len(calls) - len(unpassed)} of {len(calls)} calls passed"
     ways = Counter(tuple(_attempt(call, run, brief=True)) for call in unpassed)
@@ -258,7 +258,7 @@ def _states(states: dict[str, int]) -> str:
 def _attempts(record: CaseRecord, run: Run, brief: bool) -> Iterator[str]:
     if not record.attempts:
         yield "  not called"
-    calls = record.attempts + record.confirmations
+    calls = record.all_attempts
     for number, attempt in enumerate(calls, 1):
         indent = "  "
         if len(calls) > 1:

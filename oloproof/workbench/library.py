@@ -154,7 +154,7 @@ def _searched(record: CaseRecord) -> list[object]:
     values: list[object] = [record.id]
     if record.case:
         values += [record.case.input, record.case.expected]
-    for attempt in (*record.attempts, *record.confirmations):
+    for attempt in record.all_attempts:
         failures = [attempt.execution.failure, *(v.failure for v in attempt.verdicts.values())]
         values += [attempt.execution.output, *(str(failure) for failure in failures if failure)]
     return [value for value in values if value is not ABSENT]

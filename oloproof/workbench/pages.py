@@ -272,7 +272,7 @@ def _requested(
         gone = PlainTextResponse("the reference has changed or vanished since the run.", 409)
         return _find_reference(place["sha256"], record, config) or gone
     with suppress(LookupError):
-        attempt = (*record.attempts, *record.confirmations)[place["attempt"]]
+        attempt = record.all_attempts[place["attempt"]]
         return attempt.execution.media[place["index"]]  # type: ignore[no-any-return]
     return PlainTextResponse("the case recorded no such file.", 404)
 

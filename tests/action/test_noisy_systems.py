@@ -6,15 +6,9 @@ import random
 import pytest
 
 from tests.support.action import unpack
+from tests.support.flaky import HOLDS
 from tests.support.project import NONE_BREAK, answering, numbered_cases
 
-HOLDS = {
-    "id": "holds",
-    "metric": "correct",
-    "kind": "non_inferiority",
-    "margin": 0.05,
-    "about": "these_cases",
-}
 BEST = HOLDS | {"id": "keeps-its-best", "against": "best"}
 
 
