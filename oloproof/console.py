@@ -1,18 +1,10 @@
-"""Set up a front's own process, and print to it: results on stdout, all else on stderr."""
+"""Print for a person: results on stdout, and all else on stderr."""
 
-import atexit
-import gc
 import getpass
-import io
 import os
 import shutil
-import signal
 import sys
 import time
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import LazyLoader
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from oloproof.model.run import Observer
@@ -23,56 +15,6 @@ if TYPE_CHECKING:
 
 
 _LOG_EVERY_S = 15
-_NEVER_USED = ("numpy.f2py", "numpy.testing", "numpy.polynomial", "numpy.ctypeslib")
-"""Modules to load only on use. SciPy imports them, and they take a third of its start-up."""
-
-
-class _LoaderWithoutCertificates(SourceFileLoader):
-    """Imports aiohttp without reading the system's certificates, which takes it 70 ms.
-
-    It reads them for default contexts that are never used: our client brings its own.
-    """
-
-    def exec_module(self, module: ModuleType) -> None:
-        import ssl
-
-        ssl.SSLContext.set_default_verify_paths = lambda _: None  # type: ignore[assignment,method-assign]
-        try:
-            super().exec_module(module)
-        finally:
-            del ssl.SSLContext.set_default_verify_paths
-
-
-class _QuickStartFinder:
-    @staticmethod
-    def find_spec(name: str, path: Sequence[str] | None, _: object = None) -> ModuleSpec | None:
-        is_ours = name in _NEVER_USED or name == "aiohttp.connector"
-        spec = PathFinder.find_spec(name, path) if is_ours else None
-        if spec and spec.loader and name in _NEVER_USED:
-            spec.loader = LazyLoader(spec.loader)
-        elif spec and spec.origin:
-            spec.loader = _LoaderWithoutCertificates(name, spec.origin)
-        return spec
-
-
-def take_over_process() -> None:
-    """Print UTF-8 in any locale, treat SIGTERM as Ctrl-C, and start quickly.
-
-    Only the CLI and the Action call it. In the SDK, the process is the user's.
-    """
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    # Collect garbage rarely, and not at exit: a run makes many objects and few cycles.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-    sys.meta_path.insert(0, _QuickStartFinder)
-    # Keep OpenBLAS's idle threads from spinning on every core for a tenth of a second.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
-    # Skip httpx's own command line, which it does without when the import fails.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 
 def show(text: str) -> None:

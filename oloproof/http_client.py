@@ -7,7 +7,7 @@ import re
 import ssl
 import time
 import urllib.request
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -103,7 +103,7 @@ class Client:
         self._notice = notice
         self._supervisor = supervisor
         self._pacer = _Pacer(per_second)
-        self._sessions: dict[tuple[str, bytes], aiohttp.ClientSession] = {}
+        self._sessions: dict[tuple[str, str], aiohttp.ClientSession] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -162,7 +162,8 @@ class Client:
     async def send_once(self, request: httpx.Request, until: bytes | None = None) -> Reply:
         """One try. `until` ends the body early, for streams that stay open after their end."""
         await self._pacer.take_turn()
-        origin = request.url.scheme, request.url.netloc
+        url = yarl.URL(str(request.url), encoded=True)
+        origin = url.scheme, url.raw_authority
         if origin not in self._sessions:
             self._sessions[origin] = _open_session(request.url)
         started = time.perf_counter()
@@ -171,14 +172,14 @@ class Client:
                 asyncio.timeout(self._timeout_s),
                 self._sessions[origin].request(
                     request.method,
-                    yarl.URL(str(request.url), encoded=True),
-                    headers=request.headers.multi_items(),
+                    url,
+                    headers=[(k.decode(), v.decode()) for k, v in request.headers.raw],
                     data=_content_of(request),
                     allow_redirects=False,
                 ) as response,
             ):
                 reply = Reply(response.status, response.headers, b"", 0)
-                reply.body = await self._read_body(reply, response.content.iter_any(), until)
+                reply.body = await self._read_body(reply, response.content, until)
         except TimeoutError:
             summary = f"{self._peer} timed out after {self._timeout_s:g} s"
             raise MissingEvidenceError("TimeoutError", summary) from None
@@ -196,11 +197,11 @@ class Client:
         return reply
 
     async def _read_body(
-        self, reply: Reply, chunks: AsyncIterator[bytes], until: bytes | None
+        self, reply: Reply, stream: aiohttp.StreamReader, until: bytes | None
     ) -> bytes:
         """Gather the decompressed body of a reply whose status and headers have arrived."""
         body = bytearray()
-        async for chunk in chunks:
+        while chunk := await stream.readany():
             body += chunk
             if len(body) > self._max_bytes:
                 reply.body = bytes(body)

@@ -20,9 +20,8 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     ValidationError,
-    ValidatorFunctionWrapHandler,
-    field_validator,
     model_validator,
 )
 from pydantic_core import ErrorDetails
@@ -50,23 +49,20 @@ class Settings(BaseModel):
         defer_build=True,
     )
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            known = [field.alias or name for name, field in cls.model_fields.items()]
-            for key in data:
-                if key not in known:
-                    raise SettingError(f"unknown key. {suggest(str(key), known)}", key)
-        return data
-
-    @field_validator("*", mode="wrap")
-    @classmethod
-    def _true_is_not_one(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        value = validate(given)
-        if isinstance(given, bool) and is_number(value):
-            raise ValueError(f"write a number, not `{str(given).lower()}`.")
-        return value
+    def _check_keys(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Refuse an unknown key, and `true` where a number is wanted."""
+        names = {field.alias or name: name for name, field in cls.model_fields.items()}
+        given = data if isinstance(data, dict) else {}
+        for key in given:
+            if key not in names:
+                raise SettingError(f"unknown key. {suggest(str(key), names)}", key)
+        settings = validate(data)
+        for key, value in given.items():
+            if isinstance(value, bool) and is_number(getattr(settings, names[key])):
+                raise SettingError(f"write a number, not `{str(value).lower()}`.", key)
+        return settings
 
     def require_one_of(self, *keys: str) -> None:
         given = [key for key in keys if getattr(self, key) is not None]

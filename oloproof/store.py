@@ -307,6 +307,7 @@ def connect(folder: Path) -> sqlite3.Connection:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version == 0:
                 (folder / ".gitignore").write_text("*\n")
+                database.execute("PRAGMA synchronous = OFF")  # There is nothing to lose yet.
                 database.execute("PRAGMA journal_mode = WAL")
                 database.executescript(_SCHEMA)
             elif version == 1:

@@ -31,13 +31,14 @@ from oloproof.action.job import Inputs, Job, suite_name
 from oloproof.action.publish import Outcome, Publisher, links
 from oloproof.action.pull_request import gate, relay
 from oloproof.action.record import record
-from oloproof.console import show, take_over_process
+from oloproof.console import show
 from oloproof.engine.shards import Shard
 from oloproof.github.client import GitHubClient, Workflow, add_summary, annotate, set_outputs
 from oloproof.github.commits import Status
 from oloproof.model.errors import ConfigError, ExitCode, RunInterruptedError
 from oloproof.report.markdown import Framing
 from oloproof.secrets import describe_error, register_environment
+from oloproof.startup import take_over_process
 
 _CANCELLED = "The job was cancelled before anything was decided. Re-run it."
 _FAILURE_TITLES: dict[type, str] = {

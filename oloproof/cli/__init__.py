@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from oloproof import features
-from oloproof.console import take_over_process, tell
+from oloproof.console import tell
+from oloproof.startup import take_over_process
 
 PROVIDES = {
     "command": {

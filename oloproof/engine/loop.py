@@ -3,12 +3,14 @@
 import asyncio
 import signal
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_PAUSE_EVERY_S = 0.005
 
 
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:
@@ -64,13 +66,17 @@ async def work_through(
     jobs: Iterable[T], work: Callable[[T], Awaitable[None]], workers: int
 ) -> None:
     """Start the jobs in order, `workers` at a time. The first error cancels the rest."""
-    queue = iter(jobs)
+    queue, next_pause = iter(jobs), 0.0
 
     async def worker() -> None:
+        nonlocal next_pause
         for job in queue:
             await work(job)
-            # A job served from the caches never waits, and would starve saving and Ctrl-C.
-            await asyncio.sleep(0)
+            # Let other tasks run. A job served from the caches never waits, and would starve
+            # saving and Ctrl-C.
+            if time.monotonic() > next_pause:
+                await asyncio.sleep(0)
+                next_pause = time.monotonic() + _PAUSE_EVERY_S
 
     try:
         async with asyncio.TaskGroup() as group:

@@ -23,6 +23,7 @@ from oloproof.settings import SettingError, YamlDocument
 
 Errors = Iterator[ValidationError]
 _ERRORS_CONSIDERED = 100
+_VALIDATORS_KEPT = 2000
 
 
 class JsonSchema(FieldEvaluator):
@@ -91,7 +92,8 @@ def _follow_references(resource: Resource[Any], resolver: Any) -> None:
 class _LimitedDialects:
     """Makes copies of jsonschema's validator classes that keep to a time limit.
 
-    Each keyword looks at the clock first, and those that could run long alone are replaced.
+    Each step into a subschema looks at the clock, and keywords that could run long alone are
+    replaced.
     """
 
     def __init__(self, limit: TimeLimit) -> None:
@@ -100,7 +102,7 @@ class _LimitedDialects:
 
     def _extend(self, dialect: Any) -> Any:
         stock = dialect.VALIDATORS
-        keywords = stock | {
+        keywords = {
             "pattern": self._pattern,
             "patternProperties": self._pattern_properties,
             "additionalProperties": partial(self._additional, stock["additionalProperties"]),
@@ -110,24 +112,26 @@ class _LimitedDialects:
             keywords["unevaluatedProperties"] = partial(
                 self._unevaluated, stock["unevaluatedProperties"]
             )
-        timed = {name: partial(self._timed, keyword) for name, keyword in keywords.items()}
-        limited = validators.extend(dialect, timed)  # type: ignore[no-untyped-call]
+        limited = validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
         stock_evolve = limited.evolve
+        made: dict[tuple[int, int], Any] = {}
 
-        def evolve(validator: Any, **changes: Any) -> Any:
-            # A subschema that has `$schema` gets a stock validator, so convert that one too.
-            new = stock_evolve(validator, **changes)
-            if type(new) is limited:
+        def evolve(validator: Any, schema: Any, _resolver: Any = None) -> Any:
+            """The validator of a subschema, which is kept for the next output."""
+            self._limit.remaining()
+            resolver = _resolver or validator._resolver
+            if (new := made.get((id(schema), id(resolver)))) is not None:
                 return new
-            state = {f.alias: getattr(new, f.name) for f in attrs.fields(type(new)) if f.init}
-            return self.of(type(new))(**state)
+            new = stock_evolve(validator, schema=schema, _resolver=resolver)
+            if type(new) is not limited:  # A subschema that has `$schema` gets a stock validator.
+                state = {f.alias: getattr(new, f.name) for f in attrs.fields(type(new)) if f.init}
+                new = self.of(type(new))(**state)
+            if len(made) < _VALIDATORS_KEPT:
+                made[id(schema), id(resolver)] = new  # It holds both, so their ids stay theirs.
+            return new
 
         limited.evolve = evolve
         return limited
-
-    def _timed(self, keyword: Any, *arguments: Any) -> Any:
-        self._limit.remaining()
-        return keyword(*arguments)
 
     def _pattern(self, _: Any, pattern: str, value: Any, __: Any) -> Errors:
         if isinstance(value, str) and not self._limit.search(pattern, value):

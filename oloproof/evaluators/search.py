@@ -15,6 +15,8 @@ from oloproof.model.values import ABSENT, is_number, parse_json, texts_in
 
 _SHORT_LIMIT_S = 0.02
 _TIMEOUTS_BEFORE_SHORT_LIMIT = 3
+_UNCOUNTED_S = 0.002
+"""How long a verdict runs before its processor time is counted. That clock is slow to read."""
 _LONG_TEXT = 10_000
 
 _NUMBER = re.compile(
@@ -54,14 +56,21 @@ class TimeLimit:
 
     def __init__(self, seconds: float, summary: str) -> None:
         self._seconds, self._summary = seconds, summary
-        self._timeouts, self._deadline = 0, 0.0
+        self._timeouts = 0
+        self.restart()
 
     def restart(self) -> None:
         patient = self._timeouts < _TIMEOUTS_BEFORE_SHORT_LIMIT
-        self._deadline = time.thread_time() + (self._seconds if patient else _SHORT_LIMIT_S)
+        self._allowed = self._seconds if patient else _SHORT_LIMIT_S
+        self._free_until = time.monotonic() + _UNCOUNTED_S
+        self._deadline: float | None = None
 
     def remaining(self) -> float:
         """The seconds of processor time that are left. Raises if there are none."""
+        if self._deadline is None:
+            if time.monotonic() < self._free_until:
+                return self._allowed
+            self._deadline = time.thread_time() + self._allowed
         if (seconds := self._deadline - time.thread_time()) <= 0:
             raise self._expired()
         return seconds

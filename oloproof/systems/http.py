@@ -23,7 +23,7 @@ from oloproof.systems.concurrency import MOST_IN_FLIGHT, AdaptiveLimit
 from oloproof.systems.reply import END_OF_STREAM, Content, read_content, read_state, status_error
 from oloproof.systems.request import RequestBuilder, shown_url
 from oloproof.systems.settings import SystemSettings
-from oloproof.systems.template import Conversation, Values, turns_of, values_of
+from oloproof.systems.template import Conversation, Values, paths_named, turns_of, values_of
 
 DEFAULT_READY_WAIT_S = 30
 _HEAD_TIMEOUT_S = 3
@@ -62,6 +62,7 @@ class HttpSystem(System):
         self._version = settings.declared_version
         self._version_seen = False
         self._is_conversation = bool(self._http.turns or self._http.after)
+        self._names_session = "session" in paths_named(self._http.model_dump())
         self._streak = _FailureStreak()
         self._given_up: Failure | None = None
         self._probe_answers: dict[tuple[str, int], Execution] = {}
@@ -112,7 +113,8 @@ class HttpSystem(System):
     async def _ask(self, case: Case, replicate: int) -> Execution:
         exchange = _Exchange()
         try:
-            values = values_of(case, session=str(uuid.uuid4()), replicate=replicate)
+            session = str(uuid.uuid4()) if self._names_session else ""
+            values = values_of(case, session=session, replicate=replicate)
             with_files = None
             if self._media:
                 loaded, exchange.media = await self._media.load_inputs(case)

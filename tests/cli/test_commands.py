@@ -2,10 +2,8 @@
 
 import json
 import subprocess
-import sys
 from xml.etree import ElementTree
 
-import certifi
 import pytest
 
 from tests.support.markup import HOSTILE, log_commands
@@ -178,17 +176,3 @@ def test_another_tools_results_are_decided_and_never_overwritten(project):
     for refused in (("--junit", "tests.xml"), ("--shard", "1/2"), ("--results", ""), ("--reuse",)):
         assert project.cli("run", *against, *refused).code == 2
     assert (project.read("tests.xml"), project.cli("run", *against).code) == (written, 1)
-
-
-def test_the_quick_start_leaves_the_systems_certificates_to_later_contexts():
-    program = """
-import ssl
-from oloproof.console import take_over_process
-load = ssl.SSLContext.set_default_verify_paths
-take_over_process()
-import aiohttp
-assert ssl.SSLContext.set_default_verify_paths is load
-assert ssl.create_default_context().get_ca_certs()
-"""
-    environment = clean_environment({"SSL_CERT_FILE": certifi.where()})
-    assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == 0
