@@ -322,7 +322,7 @@ def connect(folder: Path) -> sqlite3.Connection:
         raise ConfigError(f"{path}: written by a newer Oloproof (format {version}). Upgrade.")
     # In WAL mode a commit then survives a killed process without waiting for the disk.
     database.execute("PRAGMA synchronous = NORMAL")
-    database.execute("PRAGMA cache_size = -32000")
+    database.execute("PRAGMA cache_size = -12000")
     database.execute("PRAGMA wal_autocheckpoint = 10000")
     return database
 
