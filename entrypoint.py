@@ -1,8 +1,9 @@
 """What the Action's container and the native action both run."""
 
-import sys
-
-from oloproof.action.main import main
+from oloproof.startup import leave, take_over_process
 
 if __name__ == "__main__":
-    sys.exit(main())
+    take_over_process()  # Before the imports that it speeds up.
+    from oloproof.action.main import main
+
+    leave(main())

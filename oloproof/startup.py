@@ -15,7 +15,9 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import LazyLoader
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
+
+_exit_code: int | None = None
 
 
 def take_over_process() -> None:
@@ -25,9 +27,9 @@ def take_over_process() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    # Collect garbage rarely, and not at exit: a run makes many objects and few cycles.
+    # Collect garbage rarely: a run makes many objects and few cycles.
     gc.set_threshold(300_000)
-    atexit.register(gc.freeze)
+    atexit.register(_end_process)
     sys.meta_path.insert(0, _QuickFinder)
     # Keep OpenBLAS's idle threads from spinning on every core for a tenth of a second.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
@@ -38,6 +40,20 @@ def take_over_process() -> None:
         os.unsetenv("PYDANTIC_DISABLE_PLUGINS")
     # Skip httpx's own command line, which it does without when the import fails.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+
+def leave(exit_code: int) -> NoReturn:
+    """Exit once threads and exit handlers have ended, without freeing every object first."""
+    global _exit_code
+    _exit_code = exit_code
+    sys.exit(exit_code)
+
+
+def _end_process() -> None:
+    if _exit_code is not None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(_exit_code)
 
 
 class _WithoutCertificates(SourceFileLoader):

@@ -38,7 +38,6 @@ from oloproof.github.commits import Status
 from oloproof.model.errors import ConfigError, ExitCode, RunInterruptedError
 from oloproof.report.markdown import Framing
 from oloproof.secrets import describe_error, register_environment
-from oloproof.startup import take_over_process
 
 _CANCELLED = "The job was cancelled before anything was decided. Re-run it."
 _FAILURE_TITLES: dict[type, str] = {
@@ -48,7 +47,6 @@ _FAILURE_TITLES: dict[type, str] = {
 
 
 def main() -> int:
-    take_over_process()
     try:
         register_environment()
         workflow = Workflow.take_from(os.environ)

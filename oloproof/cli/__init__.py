@@ -6,7 +6,7 @@ import click
 
 from oloproof import features
 from oloproof.console import tell
-from oloproof.startup import take_over_process
+from oloproof.startup import leave, take_over_process
 
 PROVIDES = {
     "command": {
@@ -52,4 +52,9 @@ def cli() -> None:
 
 def main() -> None:
     take_over_process()
-    cli(prog_name="oloproof")
+    try:
+        cli(prog_name="oloproof")
+    except SystemExit as ending:
+        if isinstance(ending.code, int):
+            leave(ending.code)
+        raise

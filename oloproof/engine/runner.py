@@ -212,7 +212,7 @@ def require_media_source(suite: Suite) -> None:
 async def _run(suite: Suite, options: RunOptions) -> Run:
     require_media_source(suite)
     suite = _watching(suite, options.baseline)
-    gate_loaded = preload("oloproof.gate.decide")
+    gate_loaded = preload("oloproof.gate.decide", "oloproof.report.terminal")
     async with AsyncExitStack() as cleanup:
         store = cleanup.enter_context(Store(store_folder(suite.files.root)))
         grading, tools = await _start_grading(suite, options, store, cleanup)

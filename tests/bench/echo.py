@@ -1,19 +1,23 @@
 """A service that costs next to nothing, so that only the caller is measured.
 
 `POST /ask/MILLISECONDS/BYTES` echoes after a delay, with padding. `GET /count` counts the posts.
+`POST /queue/MILLISECONDS/CAPACITY` works on that many calls at once and queues the rest, and
+`POST /refuse/MILLISECONDS/CAPACITY` answers 429 to them.
 `POST /v1/chat/completions` is a judge that passes everything.
 """
 
 import asyncio
 import json
 import re
+from collections import deque
 
 LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 VERDICT = {"role": "assistant", "content": '{"rationale": "It is fine.", "pass": true}'}
 
 
 class Echo(asyncio.Protocol):
-    posts = 0
+    posts = working = 0
+    queue = deque()
 
     def connection_made(self, transport):
         self.transport, self.pending = transport, b""
@@ -33,20 +37,40 @@ class Echo(asyncio.Protocol):
         Echo.posts += 1
         if path.startswith("/v1"):
             return self.send({"choices": [{"message": VERDICT, "finish_reason": "stop"}]})
-        delay, padding = map(int, path.split("/")[2:])
+        _, kind, delay, size = path.split("/")
+        delay, padding = int(delay), int(size) * (kind == "ask")
         asked = json.loads(body)
         result = {"intent": asked["intent"], "order_id": asked["order_id"]}
         result |= {"note": (asked["message"] * padding)[:padding]} if padding else {}
+        if kind == "refuse" and Echo.working >= int(size):
+            return self.send({}, status=429)
+        if kind != "ask":
+            Echo.queue.append((self, delay, {"result": result}))
+            return take_next() if Echo.working < int(size) else None
         if delay:
             return asyncio.get_running_loop().call_later(
                 delay / 1000, self.send, {"result": result}
             )
         return self.send({"result": result})
 
-    def send(self, document, with_body=True):
+    def send(self, document, with_body=True, status=200):
         body = json.dumps(document).encode()
-        head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
-        self.transport.write(head % len(body) + body * with_body)
+        head = b"HTTP/1.1 %d OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+        self.transport.write(head % (status, len(body)) + body * with_body)
+
+
+def take_next():
+    """Work on the call that has waited longest, and then on the next."""
+    connection, delay, document = Echo.queue.popleft()
+    Echo.working += 1
+
+    def finish():
+        connection.send(document)
+        Echo.working -= 1
+        if Echo.queue:
+            take_next()
+
+    asyncio.get_running_loop().call_later(delay / 1000, finish)
 
 
 async def main():
