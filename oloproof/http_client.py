@@ -7,7 +7,7 @@ import re
 import ssl
 import time
 import urllib.request
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -179,7 +179,7 @@ class Client:
                 ) as response,
             ):
                 reply = Reply(response.status, response.headers, b"", 0)
-                reply.body = await self._read_body(reply, response.content, until)
+                reply.body = await self._read_body(reply, response.content.iter_any(), until)
         except TimeoutError:
             summary = f"{self._peer} timed out after {self._timeout_s:g} s"
             raise MissingEvidenceError("TimeoutError", summary) from None
@@ -197,11 +197,11 @@ class Client:
         return reply
 
     async def _read_body(
-        self, reply: Reply, stream: aiohttp.StreamReader, until: bytes | None
+        self, reply: Reply, chunks: AsyncIterator[bytes], until: bytes | None
     ) -> bytes:
         """Gather the decompressed body of a reply whose status and headers have arrived."""
         body = bytearray()
-        while chunk := await stream.readany():
+        async for chunk in chunks:
             body += chunk
             if len(body) > self._max_bytes:
                 reply.body = bytes(body)
