@@ -28,6 +28,7 @@ from oloproof.model.values import ABSENT, digest, is_number, lookup, parse_json,
 from oloproof.settings import Lower, Name, Seconds, SettingError, Settings
 
 MAX_CHARACTERS = 100_000
+_CASES_PER_EMBEDDING_CALL = 16
 _ROUNDING_DIGITS = 12
 """Scores are rounded, so that one which is exactly `min` is never lost to arithmetic."""
 
@@ -179,7 +180,7 @@ class Similarity(ReferenceEvaluator):
         return False
 
     def backlog(self, judge_concurrency: int) -> int:
-        return judge_concurrency if self.embedder else 0
+        return _CASES_PER_EMBEDDING_CALL * judge_concurrency if self.embedder else 0
 
     def reference_fault(self, reference: Any) -> str | None:
         texts = _references(reference)

@@ -1,7 +1,9 @@
 """The chat and embedding APIs of OpenAI, Anthropic and compatible servers."""
 
+import asyncio
 from base64 import b64encode
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,6 +20,8 @@ from oloproof.settings import Settings
 
 MAX_REQUEST_BYTES = 30 * MB
 _VECTORS_REMEMBERED = 2000
+_TEXTS_PER_REQUEST = 32
+_CHARACTERS_PER_REQUEST = 32_000
 
 _CUT_OFF = "was cut off; raise `max_tokens`"
 _REFUSED = "was a refusal"
@@ -83,9 +87,9 @@ class Chat:
             headers = {"content-type": "application/json", **provider.headers(endpoint, body)}
             reply = await endpoint.post(headers, content=_encode(body))
             refused = {
-                field
-                for field, words in provider.optional.items()
-                if reply.status in (400, 422) and field in body
+                name
+                for name, words in provider.optional.items()
+                if reply.status in (400, 422) and name in body
                 if any(word in reply.body for word in words)
             }
             if not refused:
@@ -93,8 +97,8 @@ class Chat:
             dropped |= refused
         document = endpoint.document(reply)
         # A drop is remembered only once it has helped: the refusal may just have quoted the case.
-        for field in sorted(dropped - self._dropped):
-            endpoint.notice(f"The {endpoint.peer} does not take `{field}`; asking without it.")
+        for name in sorted(dropped - self._dropped):
+            endpoint.notice(f"The {endpoint.peer} does not take `{name}`; asking without it.")
         self._dropped |= dropped
         return document
 
@@ -247,43 +251,99 @@ class _Embedding(msgspec.Struct):
     index: int = 0
 
 
-Embed = Callable[[Sequence[str]], Awaitable[tuple[list[list[float]], Usage]]]
+Vectors = dict[str, list[float]]
+"""By text."""
 
 
-def open_embedder(block: Settings, tools: GradingContext) -> Embed:
-    """A function that gives a vector for each text, through an OpenAI-compatible `/embeddings`."""
-    settings = ModelSettings.model_construct(**block.model_dump())
-    endpoint = Endpoint("embedder", "/embeddings", settings, tools)
-    remembered: dict[str, list[float]] = {}
+@dataclass
+class _Batch:
+    """The texts that go into one request."""
 
-    async def embed(texts: Sequence[str]) -> tuple[list[list[float]], Usage]:
-        found = {text: remembered[text] for text in texts if text in remembered}
+    texts: list[str]
+    vectors: Vectors = field(default_factory=dict)
+    """Empty if the request failed."""
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class _Embedder:
+    """Gives a vector for each text, through an OpenAI-compatible `/embeddings`.
+
+    Cases that are waiting for a turn share a request. The first of them bears its whole cost.
+    """
+
+    def __init__(self, block: Settings, tools: GradingContext) -> None:
+        settings = ModelSettings.model_construct(**block.model_dump())
+        self._model = settings.model
+        self._endpoint = Endpoint("embedder", "/embeddings", settings, tools)
+        self._remembered: Vectors = {}
+        self._waiting: _Batch | None = None
+        self._most_texts = _TEXTS_PER_REQUEST
+
+    async def __call__(self, texts: Sequence[str]) -> tuple[list[list[float]], Usage]:
+        found = {text: self._remembered[text] for text in texts if text in self._remembered}
         usage = Usage()
-        if new := [text for text in dict.fromkeys(texts) if text not in found]:
-            vectors, usage = await _request_vectors(endpoint, settings.model, new)
-            found |= zip(new, vectors, strict=True)
-            if len(remembered) < _VECTORS_REMEMBERED:
-                remembered.update(found)
+        if new := [text for text in texts if text not in found]:
+            vectors, usage = await self._ask(new)
+            found |= {text: vectors[text] for text in new}
+            if len(self._remembered) < _VECTORS_REMEMBERED:
+                self._remembered |= found
         return [found[text] for text in texts], usage
 
-    return embed
+    async def _ask(self, texts: list[str]) -> tuple[Vectors, Usage]:
+        batch, usage = self._waiting, Usage()
+        if batch and self._may_share([*batch.texts, *texts]):
+            batch.texts += texts
+            await batch.ended.wait()
+        else:
+            batch = _Batch(list(texts))
+            usage = await self._send_when_due(batch)
+        if batch.vectors:
+            return batch.vectors, usage
+        # Ask alone after a shared request has failed, so that one bad text costs only its case.
+        async with self._endpoint.calls.turn():
+            return await self._request(texts)
 
+    def _may_share(self, texts: list[str]) -> bool:
+        # A budget takes each call to cost no more than the largest so far.
+        fits = len(texts) <= self._most_texts and sum(map(len, texts)) <= _CHARACTERS_PER_REQUEST
+        return fits and self._endpoint.calls.budget is None
 
-async def _request_vectors(
-    endpoint: Endpoint, model: str, texts: list[str]
-) -> tuple[list[list[float]], Usage]:
-    body = {"model": model, "input": pseudonymise(texts), "encoding_format": "float"}
-    async with endpoint.calls.turn():
+    async def _send_when_due(self, batch: _Batch) -> Usage:
+        """Let other cases join the batch until its turn comes, and then send it."""
+        own_count, usage = len(batch.texts), Usage()
+        self._waiting = batch
+        try:
+            async with self._endpoint.calls.turn():
+                if self._waiting is batch:
+                    self._waiting = None
+                batch.vectors, usage = await self._request(batch.texts)
+        except MissingEvidenceError:
+            if len(batch.texts) == own_count:
+                raise
+            # The server may take fewer texts at a time.
+            self._most_texts = min(self._most_texts, len(batch.texts) // 2)
+        finally:
+            batch.ended.set()
+        return usage
+
+    async def _request(self, given: list[str]) -> tuple[Vectors, Usage]:
+        endpoint, texts = self._endpoint, list(dict.fromkeys(given))
+        body = {"model": self._model, "input": pseudonymise(texts), "encoding_format": "float"}
         reply = await endpoint.post(endpoint.openai_headers, json=body)
         document = endpoint.document(reply)
         tokens = token_count(document, "total_tokens") or token_count(document, "prompt_tokens")
         endpoint.calls.spend(tokens or sum(map(len, texts)) // CHARACTERS_PER_TOKEN + 1)
-    try:
-        rows = msgspec.convert(document.get("data"), list[_Embedding])
-    except msgspec.ValidationError:
-        rows = []
-    vectors = [row.embedding for row in sorted(rows, key=lambda row: row.index)]
-    if len(vectors) != len(texts) or len(set(map(len, vectors))) != 1 or not all(map(any, vectors)):
-        summary = "embedder did not give one vector for each text"
-        raise MissingEvidenceError("ReplyError", summary, reply.describe())
-    return vectors, Usage(calls=1, embedding_tokens=tokens)
+        try:
+            rows = msgspec.convert(document.get("data"), list[_Embedding])
+        except msgspec.ValidationError:
+            rows = []
+        vectors = [row.embedding for row in sorted(rows, key=lambda row: row.index)]
+        are_alike = len(set(map(len, vectors))) == 1 and all(map(any, vectors))
+        if len(vectors) != len(texts) or not are_alike:
+            summary = "embedder did not give one vector for each text"
+            raise MissingEvidenceError("ReplyError", summary, reply.describe())
+        return dict(zip(texts, vectors, strict=True)), Usage(calls=1, embedding_tokens=tokens)
+
+
+open_embedder = _Embedder
+"""The hook through which `similarity` gets its vectors."""

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.evaluators.grading import grade, grade_all
 from tests.fakes.providers import Compatible
+from tests.support.service import Reply
 
 METHODS = ["fuzzy", "token_f1", "rouge_l", "chrf"]
 
@@ -84,6 +86,33 @@ def test_embeddings_are_compared_by_cosine_and_an_outage_is_missing(project, ser
     assert level(serve(provider).url, "one")["estimate"] == pytest.approx((1 + 0.5**0.5) / 4)
     assert set(provider.embedded) == {"aa", "ab", "ba", "zz"}
     assert level(closed_url, "another")["missing"] == 3
+
+
+@pytest.mark.parametrize("most_texts", [2048, 5])
+def test_waiting_cases_share_a_request_and_a_refused_text_costs_only_its_case(
+    project, serve, most_texts
+):
+    provider, sizes = Compatible(), []
+
+    def embed(request):
+        sizes.append(len(texts := request.json["input"]))
+        time.sleep(0.05)
+        if len(texts) > most_texts or "too long 70" in texts:
+            return Reply.of({"error": {"message": "too much"}}, 413)
+        return provider(request)
+
+    answers = [f"{'too long' if n == 70 else 'ab'[n % 2]} {n}" for n in range(100)]
+    project.cases({"input": answer, "expected": f"a {n}."} for n, answer in enumerate(answers))
+    project.write("app.py", "def ask(case): return case")
+    embedder = {"model": "one", "base_url": f"{serve(embed).url}/v1"}
+    check = {"type": "similarity", "criterion": "near", "method": "embedding", "embedder": embedder}
+    project.config(system={"callable": "app:ask"}, evaluators=[check])
+    ran = project.cli("run", "--json")
+    near = ran.json["metrics"]["near"]
+    assert (near["estimate"], near["missing"]) == (pytest.approx(49 / 99), 1)
+    assert 5 < max(sizes) <= 32
+    assert most_texts == 5 or len(sizes) < 60
+    assert f"Judge tokens: {2 * len(provider.embedded)} to embed." in ran.text
 
 
 @pytest.mark.models
