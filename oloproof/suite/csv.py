@@ -122,11 +122,8 @@ def sheet_lines(
         if sheet is not None and sheet not in book.sheet_names:
             remedy = suggest(sheet, book.sheet_names, "sheets")
             raise ConfigError(f"{name}: there is no sheet `{sheet}`. {remedy}")
-        can_merge = ".ods" not in name.lower()
-        grids = {
-            title: _grid(book.get_sheet_by_name(title, load_merged_cells=can_merge))
-            for title in (book.sheet_names if sheet is None else [sheet])
-        }
+        titles = book.sheet_names if sheet is None else [sheet]
+        grids = {title: _grid(book, title) for title in titles}
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ConfigError(f"{name}: not a readable workbook ({error}). Save it again.") from None
     tables = [title for title, grid in grids.items() if _holds_table(grid, is_key)]
@@ -139,10 +136,17 @@ def sheet_lines(
     return [(number, [_cell_text(cell) for cell in row]) for number, row in enumerate(grid, 1)]
 
 
-def _grid(sheet: Any) -> list[list[Any]]:
+def _grid(book: Any, title: str) -> list[list[Any]]:
     """A sheet's values. A cell that is merged over several rows belongs to each of them."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = book.get_sheet_by_name(title, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # It is an .ods file.
+        sheet, merged = book.get_sheet_by_name(title, load_merged_cells=False), ()
     grid: list[list[Any]] = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in merged:
         for row in grid[top + 1 : bottom + 1]:
             row[left : left + 1] = grid[top][left : left + 1]
     return grid

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from datetime import date
+from pathlib import Path
 
 import pytest
 import yaml
@@ -92,6 +93,18 @@ def test_a_workbooks_cells_read_as_they_would_in_its_csv(tmp_path):
     book = workbook(Sheet=[["input", "expected"], *(["q", cell] for cell in cells)])
     texts = [case.expected for case in load(tmp_path, "a.xlsx", book)]
     assert texts == ["1042", "0.3", "TRUE", "2026-01-02", "123456789012345"]
+
+
+@pytest.mark.parametrize("ending", ["xls", "ods", "xlsb"])
+def test_the_other_kinds_of_workbook_read_alike(tmp_path, ending):
+    # LibreOffice 7.4 wrote the first two, with a merged cell, and pyxlsbwriter the last, without.
+    book = Path(__file__).with_name("workbooks") / f"cases.{ending}"
+    cases = load(tmp_path, book.name, book.read_bytes())
+    assert [case.expected for case in cases[:10]] == [
+        *("1042", "0.3", "TRUE", "2026-01-02", "123456789012345", "0042", "Zwölf, bitte?"),
+        *("two\nlines", "  two  spaces", "2026-01-02 03:04:05"),
+    ]
+    assert [case.group_id for case in cases[:2]] == ["doc", "doc" if ending == "xls" else None]
 
 
 def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
