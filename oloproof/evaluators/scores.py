@@ -3,7 +3,6 @@
 import math
 import operator
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -107,8 +106,9 @@ def _discounted(gains: Iterable[float]) -> float:
 
 def _id(value: str | float) -> str:
     """An id as text, so that 7, 7.0 and "7" are the same."""
-    whole = isinstance(value, float) and value.is_integer()
-    return comparable(str(int(value) if whole else value).strip())
+    if isinstance(value, str):
+        return comparable(value.strip())
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _ids(value: Any) -> list[str] | None:
@@ -202,11 +202,11 @@ class Similarity(ReferenceEvaluator):
             if len(text) > MAX_CHARACTERS:
                 summary = f"the output has more than {MAX_CHARACTERS:,} characters"
                 raise MissingEvidenceError("LimitError", summary)
-            score, usage = 0.0, None
+            score, usage, wanted = 0.0, None, _references(reference)
             if text and measure:
-                score = max(measure(text, wanted) for wanted in _references(reference))
+                score = 1.0 if text in wanted else max(measure(text, one) for one in wanted)
             elif text and embed:
-                (own, *others), usage = await embed([text, *_references(reference)])
+                (own, *others), usage = await embed([text, *wanted])
                 score = max(_cosine(own, other) for other in others)
             verdict = self._verdict(round(score, _ROUNDING_DIGITS), value, reference)
             return replace(verdict, usage=usage) if usage and usage.calls else verdict
@@ -223,7 +223,7 @@ class Similarity(ReferenceEvaluator):
 
 
 def _text(value: Any) -> str:
-    return comparable(" ".join(texts_in(value)).strip())
+    return comparable((value if isinstance(value, str) else " ".join(texts_in(value))).strip())
 
 
 def _references(reference: Any) -> list[str]:
@@ -254,14 +254,17 @@ def _tokens(text: str) -> list[str]:
 
 
 def _token_f1() -> Measure:
-    def bag(text: str) -> Counter[str]:
+    from rapidfuzz.distance import Indel
+
+    def bag(text: str) -> list[str]:
         # English articles do not count, as in SQuAD, unless they are the whole answer.
         tokens = _tokens(text)
-        return Counter([token for token in tokens if token not in ("a", "an", "the")] or tokens)
+        return sorted([token for token in tokens if token not in ("a", "an", "the")] or tokens)
 
     def measure(text: str, reference: str) -> float:
+        # The longest common subsequence of two sorted lists holds all that they share.
         given, wanted = bag(text), bag(reference)
-        return 2 * (given & wanted).total() / (given.total() + wanted.total())
+        return Indel.similarity(given, wanted) / (len(given) + len(wanted))
 
     return measure
 

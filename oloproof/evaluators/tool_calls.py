@@ -26,6 +26,8 @@ _ENVELOPE_KEYS = ("turns", "messages", "choices", "candidates", "message", "outp
 _NOT_THE_AGENT = ("user", "human", "system", "developer", "tool", "function")
 _OTHER_PARTS = re.compile(r"text|think|reason|refusal|image|file|source|step")
 _CALLS_KEY = re.compile(r"call|tool|invocation|(?<![a-z])action", re.IGNORECASE)
+_REFERENCE_KEYS = {*_NAME_KEYS, *_ARGUMENT_KEYS, *_WRAPPER_KEYS, "id", "call_id", "type"}
+_EQUALITY = Equality()
 
 
 class Call(NamedTuple):
@@ -88,7 +90,7 @@ def _is_not_a_call(item: dict[str, Any], kind: str) -> bool:
 
 def _calls_in_message(message: dict[str, Any]) -> list[Call]:
     # LangChain repeats the calls in `content`, so that is read only if no list has any.
-    calls = [call for key in _CALL_LIST_KEYS for call in calls_in(message.get(key))]
+    calls = [call for key in _CALL_LIST_KEYS if key in message for call in calls_in(message[key])]
     parts = message.get("parts") or message.get("content")
     if not calls and isinstance(parts, list):
         calls = calls_in([part for part in parts if isinstance(part, dict)])
@@ -110,17 +112,24 @@ def _hides_calls(value: Any) -> bool:
 
 
 def _as_call(item: dict[str, Any]) -> Call | None:
-    inner = next((item[key] for key in _WRAPPER_KEYS if isinstance(item.get(key), dict)), item)
-    name = next((inner[key] for key in _NAME_KEYS if isinstance(inner.get(key), str)), None)
-    if name is None:
+    inner = _first(item, _WRAPPER_KEYS, dict, item)
+    if (name := _first(inner, _NAME_KEYS, str, None)) is None:
         # OpenAI's built-in tools, such as `web_search_call`, go by their type.
         kind = str(item.get("type"))
         return Call(kind[:-5], item.get("action", ABSENT)) if kind.endswith("_call") else None
-    arguments = next((inner[key] for key in _ARGUMENT_KEYS if inner.get(key) is not None), ABSENT)
+    arguments = _first(inner, _ARGUMENT_KEYS, object, ABSENT)
     if isinstance(arguments, str):
         parsed = parse_json(arguments.strip().encode() or b"{}")
         arguments = arguments if parsed is ABSENT else parsed
     return Call(name, arguments)
+
+
+def _first(item: dict[str, Any], keys: tuple[str, ...], kind: type, default: Any) -> Any:
+    """The first value under these keys that is of this kind, and not null."""
+    for key in keys:
+        if (value := item.get(key)) is not None and isinstance(value, kind):
+            return value
+    return default
 
 
 def may_hold_a_call(value: Any) -> bool:
@@ -208,8 +217,8 @@ class ToolCalls(ReferenceEvaluator):
             return f"expected no call, got {_names(made)}"
         # For each expected call, the positions of the calls that would do.
         fits = [[at for at, call in enumerate(made) if self._fits(call, one)] for one in wanted]
-        used = {at for positions in fits for at in positions}
-        for one in (one for one, positions in zip(wanted, fits, strict=True) if not positions):
+        if [] in fits:
+            one, used = wanted[fits.index([])], {at for positions in fits for at in positions}
             if not (namesakes := [at for at, call in enumerate(made) if call.name == one.name]):
                 return f"expected {one}, got {_names(made)}"
             nearest = made[min(namesakes, key=used.__contains__)]
@@ -233,7 +242,7 @@ class ToolCalls(ReferenceEvaluator):
         if given is ABSENT and not path:
             given = {}
         if not (isinstance(given, dict) and isinstance(wanted, dict)):
-            return None if Equality().holds(given, wanted) else (path, wanted, given)
+            return None if _EQUALITY.holds(given, wanted) else (path, wanted, given)
         for key in wanted if self.arguments == "subset" else wanted | given:
             inner = f"{path}.{key}" if path else key
             if found := self._difference(given.get(key, ABSENT), wanted.get(key, ABSENT), inner):
@@ -257,15 +266,14 @@ def _expected_calls(reference: Any) -> list[Call]:
     if isinstance(reference, str):
         parsed = parse_json(reference.encode())
         reference = parsed if isinstance(parsed, dict | list) else reference
-    known = {*_NAME_KEYS, *_ARGUMENT_KEYS, *_WRAPPER_KEYS, "id", "call_id", "type"}
     calls = []
     for item in reference if isinstance(reference, list) else filter(None, [reference]):
-        found = calls_in([item])
+        found = calls_in(item if isinstance(item, dict) else [item])
         is_message = isinstance(item, dict) and "role" in item
         if not (found or is_message):
             raise UnknownShapeError
         unchecked = isinstance(item, dict) and not is_message and found[0].arguments is ABSENT
-        if unchecked and any(value is not None for key, value in item.items() if key not in known):
+        if unchecked and any(item[key] is not None for key in item.keys() - _REFERENCE_KEYS):
             raise UnknownShapeError  # Perhaps `arguments` is misspelt.
         calls += found
     return calls

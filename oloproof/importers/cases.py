@@ -42,7 +42,7 @@ def _rows(file: ResultsFile, found: Format) -> Iterator[Row]:
     try:
         for row in found.read(file):
             for value in (row.input, row.expected, row.output, row.metadata):
-                if isinstance(value, dict | list) and nested_too_deeply(value):
+                if value and isinstance(value, (dict, list)) and nested_too_deeply(value):
                     raise RecursionError
             yield row
     except (ValueError, RecursionError, OSError, OverflowError) as error:
@@ -76,7 +76,7 @@ def read_tests(files: list[ResultsFile], found: Format) -> tuple[list[Test], tup
                 test = tests[key, copy] = Test(row.name, (asked, intern(reference)))
             test.rows.append(row)
     for found_under, test in list(tests.items()):
-        if all(row.skipped for row in test.rows):
+        if test.rows[0].skipped and all(row.skipped for row in test.rows):
             skipped[as_id(test.name)] = None
             del tests[found_under]
     if not tests:
@@ -147,18 +147,23 @@ def count_replicates(tests: list[Test]) -> int:
 def scores_by_variant(tests: list[Test]) -> dict[str, frozenset[str]]:
     names: dict[str, set[str]] = defaultdict(set)
     for test in tests:
-        names[test.variant].update(*(row.scores for row in test.rows))
+        for row in test.rows:
+            names[test.variant].update(row.scores)
     # A variant whose every call failed is taken to be missing every score.
     every = set().union(*names.values())
     return {variant: frozenset(own or every) for variant, own in sorted(names.items())}
 
 
 class RecordMaker:
-    """Makes the case records of one run. `metrics` are by their names in the rows."""
+    """Makes the case records of one run.
+
+    `variants` are as `scores_by_variant` gives them, and `metrics` by their names in the rows.
+    """
 
     def __init__(
         self,
         tests: list[Test],
+        variants: dict[str, frozenset[str]],
         metrics: dict[str, Metric],
         replicates: int,
         found: Format,
@@ -166,7 +171,7 @@ class RecordMaker:
     ) -> None:
         self._metrics, self._replicates, self._slice_keys = metrics, replicates, slice_keys
         self._scores_vary = found.scores_vary
-        self._names = scores_by_variant(tests)
+        self._names = variants
         # Cases share these few values, which saves time and memory.
         self._split_metrics, self._slices = lru_cache(self._split), lru_cache(self._named_slices)
         shared = Counter((test.rows[0].task, test.name) for test in tests if test.variant)
@@ -225,8 +230,7 @@ class RecordMaker:
             metric = self._metrics[name]
             scores = tuple([self._score(row, name, names) for row in rows])
             verdicts[metric.id] = _verdict(scores, metric.kind == "rate", metric.low, metric.high)
-        failures = (row for row in rows if not row.scores.get(PASSED, _NO_SCORE).value)
-        shown = next(failures, rows[0]).output
+        shown = min(rows, key=_has_passed).output
         execution = Execution(without_media(shown), digest=digest(shown), retries=retries)
         return Attempt(scrub_execution(execution), verdicts)
 
@@ -239,6 +243,10 @@ class RecordMaker:
         if any(value not in (None, end) for value, end in zip(values, best, strict=True)):
             return Score(False)
         return _NO_SCORE if None in values else Score(True)
+
+
+def _has_passed(row: Row) -> bool:
+    return bool(row.scores.get(PASSED, _NO_SCORE).value)
 
 
 def _best(metric: Metric) -> float:

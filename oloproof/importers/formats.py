@@ -77,10 +77,9 @@ class Row(Record, frozen=True):
 
 @dataclass
 class ResultsFile:
-    """What one file holds. Its reader may go on filling it in while `rows` is being read."""
+    """What is known of one file. Its reader fills this in while it gives the rows."""
 
     path: Path
-    rows: Iterable[Row] = ()
     made: datetime | None = None
     run_of: str = ""
     """What was run, if a second file for the same thing can only be from another time."""

@@ -44,6 +44,7 @@ def read(file: ResultsFile) -> Iterator[Row]:
     file.run_of = digest(task, system, [summary.get("config", {}).get(k) for k in _SEEDS])
     # A function in the settings may be written with its address, which differs every time.
     grading = re.sub(" at 0x[0-9a-f]+", "", as_text([about("configs").get(k) for k in _GRADING]))
+    checks = digest(grading)
     lower = {name for name, higher in about("higher_is_better").items() if higher is False}
 
     # A document has a line for each filter, and all of one filter's lines come first.
@@ -59,7 +60,7 @@ def read(file: ResultsFile) -> Iterator[Row]:
                 scores={},
                 input=document,
                 expected=sample["target"],
-                checks=digest(grading),
+                checks=checks,
                 metadata={k: v for k, v in document.items() if isinstance(v, str) and len(v) < 50},
                 output=answers[0] if len(answers) == 1 else answers,
                 task=task,

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from hashlib import file_digest
 from itertools import chain
 from pathlib import Path
@@ -30,8 +30,11 @@ _BY_MODEL = re.compile(
     "rubric|model-graded|factuality|context-|relevance|g-eval|select-best|moderation|classifier"
     "|goal-success|redteam|^(not-)?pi$"
 )
+_asks_a_model = lru_cache(_BY_MODEL.search)
 _ABOUT_THE_CALL = ("prefix", "suffix", "repeat", "runSerially")
 """A test's options that change what is asked, not how it is graded."""
+_UNSETTLED = re.compile(rb'"(provider"|file://)')
+"""Finds, in JSON, whatever `_settled` may replace."""
 _PASS = Score(True)
 
 
@@ -140,6 +143,9 @@ def _row(result: _Result, file: ResultsFile, contents: Callable[[str], str]) -> 
     assertions = test.get("assert") or []
     options = {k: v for k, v in (test.get("options") or {}).items() if k not in _ABOUT_THE_CALL}
     settings = [test.get(k) for k in ("threshold", "assertScoringFunction", "providerOutput")]
+    grading = [assertions, options, settings]
+    if _UNSETTLED.search(msgspec.json.encode(grading)):
+        grading = _settled(grading, contents)
     metadata = _own(test.get("metadata"))
     graded = result.grading_result
     # Older versions give no `failureReason`, and put a failed assertion's reason in `error` too.
@@ -154,7 +160,7 @@ def _row(result: _Result, file: ResultsFile, contents: Callable[[str], str]) -> 
         scores=_unscored(assertions) if errored else _scores(result, file),
         input=variables,
         expected=references[0] if len(references) == 1 else references or ABSENT,
-        checks=digest(_settled([assertions, options, settings], contents), metadata),
+        checks=digest(grading, metadata),
         metadata=metadata,
         output=response.output,
         error=as_text(result.error or "") if errored else None,
@@ -206,8 +212,9 @@ def _combined(passed: bool, components: list[_Grading]) -> Score:
 
 
 def _by_model(grading: _Grading) -> bool:
-    inner = any(_by_model(each) for each in grading.component_results or () if each)
-    return inner or bool(grading.assertion and _BY_MODEL.search(grading.assertion.type))
+    if grading.assertion and _asks_a_model(grading.assertion.type):
+        return True
+    return any(map(_by_model, filter(None, grading.component_results or ())))
 
 
 def _unscored(assertions: list[Any]) -> dict[str, Score]:

@@ -107,7 +107,8 @@ def import_results(
     if len(variants) > MAX_VARIANTS:
         raise files[0].error(f"more than {MAX_VARIANTS} providers, prompts and tasks. Split them.")
     policy = policy if policy.rules else _default_policy(metrics, files, variants)
-    maker = RecordMaker(tests, metrics, replicates, found, _slice_keys(tests, settings, policy))
+    slice_keys = _slice_keys(tests, settings, policy)
+    maker = RecordMaker(tests, variants, metrics, replicates, found, slice_keys)
     by_model = {_metric_name(name) for file in files for name in file.model_graded}
     tests.reverse()  # Drop each test once it is a record, so that both are never whole in memory.
     run = Run(

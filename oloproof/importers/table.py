@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -43,7 +44,7 @@ _WORDS = {
     **dict.fromkeys(("true", "yes", "pass", "passed", "ok", "success", "correct"), 1.0),
     **dict.fromkeys(("false", "no", "fail", "failed", "failure", "incorrect"), 0.0),
 }
-_SKIPS = ("skip", "skipped")
+_SKIPS = {"skip", "skipped"}
 _NO_VALUE = ("", "null", "none", "nan", "n/a", "na", "#n/a", "-", "error", "timeout", *_SKIPS)
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?(?P<percent>\s*%)?")
 
@@ -96,9 +97,9 @@ def read(file: ResultsFile) -> Iterator[Row]:
             },
             output=found.get("output"),
             error=as_text(error or "") if failed else None,
-            skipped=_number(found.get("skipped")) == 1 or not set(words).isdisjoint(_SKIPS),
+            skipped=_number(found.get("skipped")) == 1 or not _SKIPS.isdisjoint(words),
             task=as_text(found.get("task", "")),
-            system=tuple(Part(column, as_text(cells.get(column, ""))) for column in systems),
+            system=tuple([Part(column, as_text(cells.get(column, ""))) for column in systems]),
             group_id=as_text(found["group_id"]) if "group_id" in found else None,
         )
 
@@ -146,12 +147,12 @@ def _holds_scores(column: str, lines: list[tuple[int, dict[str, Any]]]) -> bool:
     """Whether a column is named as a score, or most of its values read as one."""
     if column == "score" or column.startswith(("scores.", "metadata.")):
         return not column.startswith("metadata.")
-    values = [_number(cells.get(column)) for _, cells in lines]
-    return sum(isinstance(value, float) for value in values) > values.count(ABSENT)
+    kinds = Counter(type(_number(cells.get(column))) for _, cells in lines)
+    return kinds[float] > kinds[type(ABSENT)]
 
 
 def _word(cell: Any) -> str:
-    return str(cell).strip().lower() if isinstance(cell, str | int | float | None) else "?"
+    return "?" if isinstance(cell, (dict, list)) else str(cell).strip().lower()
 
 
 def _number(cell: Any) -> Any:
