@@ -6,11 +6,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import comparison, environments, everyday, features, set_up
+from tests.bench import comparison, environments, evaluators, everyday, features, set_up
 from tests.bench.timing import echo_service
 
 SECTIONS = {
     "peers": comparison.against_peers,
+    "evaluators": evaluators.against_peers,
     "commands": everyday.commands,
     "intervals": everyday.intervals,
     "workbench": everyday.workbench,
@@ -22,7 +23,9 @@ SECTIONS = {
 def main(chosen):
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     if {"peers", "set-up"} & set(chosen):
-        print(environments.install(), flush=True)
+        print(environments.install(("oloproof", "pydantic-evals", "inspect")), flush=True)
+    if "evaluators" in chosen:
+        print(environments.install(("deepeval", "ragas")), flush=True)
     misses = []
     with tempfile.TemporaryDirectory() as folder, echo_service() as service:
         for name in chosen:

@@ -15,14 +15,17 @@ PYTHON_PEERS = {
     "oloproof": ["oloproof[media]==0.1.0a20"],
     "pydantic-evals": ["pydantic-evals", "httpx", "jsonschema"],
     "inspect": ["inspect-ai", "httpx", "jsonschema"],
+    "deepeval": ["deepeval", "rouge-score"],
+    # Ragas imports a module that langchain-community 0.4 has dropped.
+    "ragas": ["ragas", "langchain-community<0.4", "rapidfuzz", "rouge-score", "sacrebleu"],
 }
 
 
-def install():
-    """Returns each peer's version."""
+def install(names):
+    """Install these Python peers, and promptfoo. Returns the version of each."""
     versions = {}
-    for name, packages in PYTHON_PEERS.items():
-        pip = PEERS / name / "bin/pip"
+    for name in names:
+        pip, packages = PEERS / name / "bin/pip", PYTHON_PEERS[name]
         if not (PEERS / name / "ready").exists():
             started = time.perf_counter()
             subprocess.run([sys.executable, "-m", "venv", PEERS / name], check=True)
@@ -55,12 +58,27 @@ def _refusing_socket():
     return held
 
 
-def promptfoo_environment():
+def offline_environment():
+    """Turn off every peer's telemetry and update check, and refuse whatever it still sends."""
+    refusing = f"http://127.0.0.1:{_refusing_socket().getsockname()[1]}"
     quiet = ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")
     return {f"PROMPTFOO_DISABLE_{name}": "1" for name in quiet} | {
-        # Send the beacon that it posts even with telemetry off to a port that refuses it.
-        "HTTPS_PROXY": f"http://127.0.0.1:{_refusing_socket().getsockname()[1]}",
+        "DEEPEVAL_TELEMETRY_OPT_OUT": "1",
+        "DEEPEVAL_UPDATE_WARNING_OPT_IN": "0",
+        "RAGAS_DO_NOT_TRACK": "true",
+        "HF_HUB_OFFLINE": "1",
+        # promptfoo posts a beacon even with its telemetry off.
+        "HTTPS_PROXY": refusing,
+        "HTTP_PROXY": refusing,
         "NO_PROXY": "127.0.0.1",
+        # DeepEval builds a client even for a metric that asks no model.
+        "OPENAI_API_KEY": "unused",
+        "OPENAI_BASE_URL": refusing,
+    }
+
+
+def promptfoo_environment():
+    return offline_environment() | {
         "PATH": f"{PEERS / 'node/bin'}{os.pathsep}{os.environ['PATH']}",
         "PROMPTFOO_CONFIG_DIR": str(PEERS / "promptfoo/state"),
     }
