@@ -42,7 +42,7 @@ def has_colour() -> bool:
 
 
 def terminal_width() -> int | None:
-    """The columns to fit, or None in a pipe, where each line stays whole for programs."""
+    """The columns to fit, or None in a pipe, where prose fits 80 and figures stay whole."""
     has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
     return shutil.get_terminal_size().columns if has_width else None
 
@@ -84,8 +84,6 @@ class TerminalObserver(Observer):
 
     def round_started(self, number: int, calls: int) -> None:
         self._label = f"{self._unit} in round {number}, after {calls:,} calls"
-        if not sys.stderr.isatty():
-            tell(f"Round {number}: {calls:,} calls so far.")
 
     def advanced(self) -> None:
         self._done += 1

@@ -131,7 +131,7 @@ def _write_new(files: dict[Path, bytes]) -> None:
     _require_free(files)
     for path, content in files.items():
         write_file(path, content)
-        say(f"Wrote {path}")
+        say(f"Wrote {os.path.relpath(path)}")
 
 
 def _set_up_github(config: Path, url: str | None, margin: float, measure: bool) -> None:

@@ -1,9 +1,9 @@
 """Numbers and tables as people read them."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
-from textwrap import wrap
 
 from rich.box import SQUARE
 from rich.cells import cell_len
@@ -140,9 +140,35 @@ def text_table(
     return "\n".join([*narrow, ""])
 
 
+_PIPE_WIDTH = 80
+_SENTENCE = re.compile(r".+?(?:\.(?= [A-Z])|$)")
+_COMMAND = r"`[^`]{1,70}`|oloproof(?: [a-z]+){1,2}(?: [-A-Z]\S+)*|--[\w-]+ [A-Z]+"
+_WORD = re.compile(rf" *(?:{_COMMAND}|[^ ])+| +$")
+
+
 def wrapped(text: str, width: int | None) -> str:
-    """A line of prose made inert, and broken to fit `width` if there is one."""
-    if width is None:
-        return plain(text)
-    lines = wrap(plain(text), width - 1, subsequent_indent="  ", break_on_hyphens=False)
+    """A line of prose made inert, and folded to fit `width`, or 80 columns if there is none.
+
+    It folds between sentences where it can, and never inside an id, a URL or a command.
+    """
+    text, room = plain(text), (width or _PIPE_WIDTH) - 1
+    if cell_len(text) <= room:
+        return text
+    indent = " " * (len(text) - len(text.lstrip(" ")) + 2)
+    lines, used = [""], 0
+    for piece in _pieces(text, max(room - len(indent), 2)):
+        if used and used + cell_len(piece) > room:
+            piece, used = indent + piece.lstrip(" "), 0
+            lines.append("")
+        lines[-1] += piece
+        used += cell_len(piece)
     return "\n".join(map(plain, lines))
+
+
+def _pieces(text: str, room: int) -> Iterator[str]:
+    """Cut text into the parts that stay on one line, each with the spaces before it."""
+    for sentence in _SENTENCE.findall(text):
+        for piece in [sentence] if cell_len(sentence) <= room else _WORD.findall(sentence):
+            # Chinese and Japanese have wide characters, and no spaces to fold at.
+            is_unspaced = cell_len(piece) > max(room, len(piece)) and "://" not in piece
+            yield from piece if is_unspaced else [piece]

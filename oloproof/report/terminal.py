@@ -1,7 +1,8 @@
 """Results, plans, runs and cases as a terminal shows them."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -17,12 +18,14 @@ from oloproof.report.view import Row, Summary, movement, summarise
 
 _LISTED = 10
 _BRIEF_OUTPUT = 500
+_BRIEF_INPUT = 58
+_STEP_OR_INTERVAL = re.compile(r"^Next: |\[[-+−]?[\d.]+%?, [-+−]?[\d.]+%?\]")
 
 
 def run_text(
     result: Result, colour: bool = False, with_steps: bool = True, width: int | None = None
 ) -> str:
-    """What `run` and `gate` print. With no `width`, as in a pipe, each line stays whole."""
+    """What `run` and `gate` print. With no `width`, as in a pipe, only prose is folded."""
     run, summary = result.run, summarise(result)
     decided = "UNDECIDED" if result.gate == "UNDECIDED" else "DECIDED"
     head = [_headline(summary), f"Run {run.id} [{decided}/{run.status.upper()}]", _gate(summary)]
@@ -36,38 +39,55 @@ def run_text(
     ]
     header = "Metric", "Estimate", summary.interval_title, "Cases"
     tables.append(text_table(header, levels, width=width))
-    tail = []
+    lines = [*_prose(head, width), *tables]
     if result.baseline:
-        tail += [f"Change from {_identity(result.baseline)}", *_differences(summary)]
-    if not run.imported:
-        tail.append(_cache_line(run))
-    if (reusable := run.cache.reusable) and not summary.missing:
-        tail.append(f"{counted(reusable, 'stored output')} could have served, with --reuse.")
-    tail += remarks(summary, with_steps)
-    return "\n".join([_prose(head, width), *tables, _prose(tail, width)])
+        lines.append(wrapped(f"Change from {_identity(result.baseline)}", width))
+        lines += _records(_differences(summary), width)
+    lines += _prose(_savings(result, summary), width)
+    return "\n".join([*lines, *_folded_remarks(summary, width, with_steps)])
 
 
 def comparison_text(result: Result, width: int | None = None) -> str:
     """What `compare` prints."""
     assert result.baseline
     summary = summarise(result)
-    sides = f"Candidate {_identity(result.run)}, baseline {_identity(result.baseline)}"
-    lines = [_headline(summary), sides, *_differences(summary)]
+    sides = f"Candidate {_identity(result.run)}", f"Baseline {_identity(result.baseline)}"
+    lines = [*_prose([_headline(summary), *sides], width), *_records(_differences(summary), width)]
     if summary.rulings:
         lines.append("Decisions")
-        lines += [
-            "  ".join(["", r.rule, r.metric or "-", r.kind, r.state, r.reason])
-            for r in summary.rulings
-        ]
-    return _prose([*lines, _gate(summary), *remarks(summary)], width)
+        rows = (["", r.rule, r.metric or "-", r.kind, r.state, r.reason] for r in summary.rulings)
+        lines += _records(map("  ".join, rows), width)
+    return "\n".join([*lines, _gate(summary), *_folded_remarks(summary, width)])
 
 
-def _prose(lines: Sequence[str], width: int | None) -> str:
-    return "\n".join(wrapped(line, width) for line in lines)
+def _prose(lines: Iterable[str], width: int | None) -> list[str]:
+    return [wrapped(line, width) for line in lines]
+
+
+def _records(lines: Iterable[str], width: int | None) -> list[str]:
+    """Fold figures or next steps in a window, and leave them whole in a pipe to be searched."""
+    return _prose(lines, width) if width else list(map(plain, lines))
+
+
+def _folded_remarks(summary: Summary, width: int | None, with_steps: bool = True) -> Iterator[str]:
+    for line in remarks(summary, with_steps):
+        yield from (_records if _STEP_OR_INTERVAL.search(line) else _prose)([line], width)
 
 
 def _headline(summary: Summary) -> str:
     return f"{summary.verdict}: {unquote(summary.cause)}"
+
+
+def _savings(result: Result, summary: Summary) -> Iterator[str]:
+    """Say which calls the caches saved, and which they could have."""
+    run = result.run
+    # Under `auto`, a remark already counts the calls.
+    if not run.imported and (run.cache.execution_hits or not run.auto):
+        yield _cache_line(run)
+    # A comparison tests a change, which stored answers would hide.
+    if run.cache.reusable and not (summary.missing or result.baseline):
+        calls = counted(run.cache.reusable, "call")
+        yield f"If the system has not changed, --reuse would save {calls}."
 
 
 def _cache_line(run: Run) -> str:
@@ -83,8 +103,6 @@ def _identity(run: Run) -> str:
 
 
 def _gate(summary: Summary) -> str:
-    if summary.gate == "UNDECIDED":
-        return f"Gate: nothing was decided, because {summary.cause} (exit 0)"
     return f"Gate: {summary.gate} (exit {summary.exit_code})"
 
 
@@ -128,6 +146,11 @@ def remarks(summary: Summary, with_steps: bool = True) -> list[str]:
             ]
             label = found.label[0].upper() + found.label[1:]
             lines.append(f"{label}: {listing(cases, total=found.count)}")
+            lines += [
+                f"  {move.after.id}: {asked}"
+                for move in found.cases[:_LISTED]
+                if told and (asked := _input_if_unnamed(move.after, _BRIEF_INPUT))
+            ]
     for cause in summary.missing[:_LISTED]:
         example = f" (case {cause.ids[0]}: {cause.detail})" if cause.detail else ""
         lines.append(f"Missing: {counted(cause.count, 'case')}, {cause.cause}{example}")
@@ -144,6 +167,13 @@ def remarks(summary: Summary, with_steps: bool = True) -> list[str]:
     if with_steps:
         lines += [f"Next: {step}" for step in summary.steps]
     return [plain(unquote(line)) for line in lines]
+
+
+def _input_if_unnamed(record: CaseRecord, limit: int) -> str:
+    """The input of a case whose id was generated, since that id tells a reader nothing."""
+    if record.case and record.id.startswith(GENERATED_ID):
+        return shorten(as_json(record.case.input), limit)
+    return ""
 
 
 def plan_text(plans: Sequence[Plan], result: Result, width: int | None = None) -> str:
@@ -194,7 +224,7 @@ def runs_text(listings: Sequence[tuple[Run, dict[str, int]]], width: int | None 
     return text_table(("Run", "Started", "System", "Version", "Status", "Cases"), rows, width=width)
 
 
-def overview_text(run: Run) -> str:
+def overview_text(run: Run, width: int | None = None) -> str:
     system = run.system
     lines = [
         f"Run {run.id} [{run.status.upper()}], {run.project}, {run.created_at}",
@@ -205,22 +235,22 @@ def overview_text(run: Run) -> str:
     calls = (call for record in run.cases for call in record.all_attempts)
     if retried := sum(call.execution.retries for call in calls):
         lines.append(f"Retries: {retried:,}")
-    return "\n".join(map(plain, lines))
+    return "\n".join(_prose(lines, width))
 
 
-def failures_text(run: Run) -> str:
+def failures_text(run: Run, width: int | None = None) -> str:
     drawn = _drawn(run)
     unpassed = [record for record in drawn if record.state != "passed"]
     lines = [f"{len(unpassed)} of {len(drawn)} cases failed, errored or did not finish"]
     for record in unpassed:
         lines += ["", record.id]
-        if record.case and record.id.startswith(GENERATED_ID):
-            lines.append(f"  input: {shorten(as_json(record.case.input), _BRIEF_OUTPUT)}")
+        if asked := _input_if_unnamed(record, _BRIEF_OUTPUT):
+            lines.append(f"  input: {asked}")
         many_calls = run.auto and len(record.all_attempts) > 1
         lines += (
             _distinct_failures(record, run) if many_calls else _attempts(record, run, brief=True)
         )
-    return "\n".join(map(plain, lines))
+    return "\n".join(_prose(lines, width))
 
 
 def _distinct_failures(record: CaseRecord, run: Run) -> Iterator[str]:
@@ -234,7 +264,7 @@ def _distinct_failures(record: CaseRecord, run: Run) -> Iterator[str]:
         yield from (f"    {line}" for line in lines)
 
 
-def case_text(record: CaseRecord, run: Run) -> str:
+def case_text(record: CaseRecord, run: Run, width: int | None = None) -> str:
     lines = [record.id]
     if case := record.case:
         shown = {"input": case.input, "expected": case.expected}
@@ -244,7 +274,7 @@ def case_text(record: CaseRecord, run: Run) -> str:
         lines.append("  input: withheld by `egress`")
     lines += _attempts(record, run, brief=False)
     lines += [f"  {name}: excluded, the case has no reference" for name in record.excluded]
-    return "\n".join(map(plain, lines))
+    return "\n".join(_prose(lines, width))
 
 
 def _drawn(run: Run) -> list[CaseRecord]:

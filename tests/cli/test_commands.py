@@ -85,7 +85,7 @@ def test_no_policy_and_no_applicable_rule_are_said_plainly(project, service):
     (project.root / "release.yaml").unlink()
     for run in (recorded, project.cli("run")):
         assert run.code == 0
-        assert "nothing was decided" in run.out
+        assert run.out.lower().count("nothing was decided") == 1
     assert project.cli("gate", "latest").code == 2
 
 

@@ -70,7 +70,7 @@ def test_from_a_blocked_run_to_a_comparison(example):
     )
     bounded = example.cli(*compare)
     assert bounded.code == 3
-    assert bounded.out.splitlines()[2:8] == [
+    assert bounded.out.splitlines()[3:9] == [
         "format_valid: +0.0 points [-23.6, +23.6] · 20 paired · 0 missing · 0 excluded",
         "intent_correct: +25.0 points [-8.5, +58.3] · 20 paired · 0 missing · 0 excluded",
         "order_id_correct: +25.0 points [-8.5, +58.3] · 20 paired · 0 missing · 0 excluded",

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from oloproof.cli.init import _with_auto_replicates
+from tests.support.folding import unfolded
 from tests.support.project import answering
 
 WORKFLOW = ".github/workflows/oloproof.yml"
@@ -45,7 +46,9 @@ def test_the_starter_joins_the_policies_that_pass_and_replaces_those_that_do_not
     better = {"id": "better", "metric": "correct", "kind": "superiority"}
     project.policy(better, name="compare.yaml")
     project.write(".git/refs/remotes/origin/HEAD", "ref: refs/remotes/origin/trunk\n")
-    assert "does not pass better" in project.cli("init", "--ci", "github", "--margin", "0.3").out
+    assert "does not pass better" in unfolded(
+        project.cli("init", "--ci", "github", "--margin", "0.3").out
+    )
     workflow = yaml.safe_load(project.read(WORKFLOW))
     assert workflow[True]["push"]["branches"] == ["trunk"]
     for job in ("evals", "command"):

@@ -45,7 +45,7 @@ def test_a_suite_in_code_passes_its_gate():
 def test_assert_gate_fails_with_the_report_and_when_nothing_was_decided():
     with pytest.raises(AssertionError, match="observed_failures_exceed_limit"):
         assert_gate(in_code(lambda case: {"answer": 0}, NO_FAILURES))
-    with pytest.raises(AssertionError, match="nothing was decided"):
+    with pytest.raises(AssertionError, match="Nothing was decided"):
         assert_gate(in_code(echo))
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from oloproof import current_case, evaluate, evaluator
 from tests.support.flaky import HOLDS, flaky
+from tests.support.folding import unfolded
 from tests.support.project import NO_FAILURES, NONE_BREAK, answering, numbered_cases
 from tests.support.service import Reply
 
@@ -244,7 +245,7 @@ def test_a_baseline_that_its_budget_cut_short_passes_no_slice_that_looks_bad(pro
     assert project.cli("run", "--baseline", "main.json").code == 0
     broken = serve(answering(wrong=set(range(8))))
     blocked = project.cli("run", "--url", broken.url, "--baseline", "main.json")
-    assert (blocked.code, "which cut the baseline short" in blocked.out) == (3, True)
+    assert (blocked.code, "which cut the baseline short" in unfolded(blocked.out)) == (3, True)
     in_slices(project, serve(answering()).url)
     assert project.cli("run", "--url", broken.url, "--baseline", "main.json").code == 1
 

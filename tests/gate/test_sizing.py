@@ -3,6 +3,7 @@
 import random
 import time
 
+from tests.support.folding import unfolded
 from tests.support.project import NO_FAILURES, answering, numbered_cases
 
 NO_WORSE = {"id": "no-worse", "metric": "correct", "kind": "non_inferiority", "margin": 0.05}
@@ -54,7 +55,7 @@ def test_an_undecided_rule_says_what_would_settle_it(project, serve):
     run = project.cli("run", "--baseline", "main.json", "--markdown", "comment.md")
     # With no case changed, 73 is the first size that shows a margin of five points.
     for text in (run.out, project.read("comment.md")):
-        assert "may be more than 5 points worse. About 5" in text
+        assert "may be more than 5 points worse. About 5" in unfolded(text)
         assert text.count("more cases would settle it, as a PASS") == 2
     plan = project.cli("plan", "latest", "--baseline", "main.json").out
     assert "│ 100   │ [70.8%, 87.4%]" in plan  # 80 of 100, by Clopper-Pearson.
@@ -67,7 +68,7 @@ def test_check_warns_of_rules_that_cannot_pass_at_this_size(project, serve):
         service.url, 20, [FLOOR, FLOOR | {"id": "high", "min": 0.9}, NO_WORSE, NO_FAILURES]
     )
     checked = project.cli("check")
-    warnings = [line for line in checked.out.splitlines() if line.startswith("Warning")]
+    warnings = [line for line in unfolded(checked.out).splitlines() if line.startswith("Warning")]
     assert (checked.code, service.requests, len(warnings)) == (0, [], 2)
     # 0.025 ** (1 / 36) is the first such bound above 0.9.
     assert (

@@ -6,6 +6,7 @@ import pytest
 
 from tests.fakes.providers import USAGE, Compatible, OpenAI
 from tests.judges.bench import fair, number_of, reasons
+from tests.support.folding import unfolded
 from tests.support.service import Reply
 
 EACH = sum(USAGE)
@@ -40,7 +41,7 @@ def test_check_estimates_the_calls_and_tokens_without_making_any(bench, kind, ca
     checked = " ".join(bench.cli("check").out.split())
     tokens = re.search(rf"up to {calls} model calls, of about ([\d,]+) tokens", checked)
     assert 250 < int(tokens[1].replace(",", "")) / calls < 800
-    assert "more than `budget.tokens`" in checked
+    assert "more than `budget.tokens`" in unfolded(checked)
     assert not bench.server.calls
 
 

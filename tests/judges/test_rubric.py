@@ -9,6 +9,7 @@ from oloproof.judges.prompts import PRESETS
 from oloproof.model.validation import LabelledVerdict, Validation
 from tests.fakes.providers import KEY, PROVIDERS, Compatible
 from tests.judges.bench import ENV, fair, number_of, reasons
+from tests.support.folding import unfolded
 
 FLOOR = {"id": "floor", "metric": "good", "min": 2.2}
 
@@ -111,7 +112,7 @@ def test_an_output_that_holds_a_credential_can_fail_but_never_pass(bench):
     bench.service.answer = lambda request: {"answer": "right", "debug": KEY}
     hidden, failed = bench.verdicts()
     assert (hidden["failure"]["kind"], failed["outcome"]) == ("MaskingError", "failed")
-    assert "saw 2 cases with a placeholder" in bench.ran.out
+    assert "saw 2 cases with a placeholder" in unfolded(bench.ran.out)
     assert not any(KEY.encode() in call.body for call in bench.server.calls)
     bench.configure(field="answer")
     assert bench.verdicts()[0]["outcome"] == "passed"

@@ -9,6 +9,7 @@ from oloproof.model.run import Metric
 from oloproof.model.validation import LabelledVerdict, Validation
 from tests.fakes.providers import Compatible
 from tests.judges.bench import fair, number_of
+from tests.support.folding import unfolded
 from tests.support.runs import RATE, policy_of, run_of
 
 
@@ -102,12 +103,17 @@ def test_a_lenient_judge_does_not_lift_a_floor_and_the_estimate_is_marked(bench)
         return bench.cli("gate", "latest")
 
     held = gate(0.49)
-    assert (held.code, "largest plausible bias in its favour. More labels" in held.out) == (3, True)
+    assert (
+        held.code,
+        "largest plausible bias in its favour. More labels" in unfolded(held.out),
+    ) == (3, True)
     assert gate(0.4).code == 0
     # The judge's own lower bound for 68 of 100 is 57.9%, and it passed 8 wrong outputs.
     guessed = gate(0.49, judge_bias="estimate")
     assert guessed.code == 0
-    assert "floor was decided on [49.9%, 69.0%], after taking off 8.0 points" in guessed.out
+    assert "floor was decided on [49.9%, 69.0%], after taking off 8.0 points" in unfolded(
+        guessed.out
+    )
     assert "gives no guarantee" in guessed.out
 
 
@@ -119,4 +125,6 @@ def test_a_judged_change_is_also_given_by_people_s_labels(bench):
     bench.cli("run", "--out", "main.json")
     bench.wrong = set(range(60))
     finished = bench.cli("run", "--baseline", "main.json")
-    assert "change of -15.0 points in good is about -20.0 points by people's" in finished.out
+    assert "change of -15.0 points in good is about -20.0 points by people's" in unfolded(
+        finished.out
+    )

@@ -14,6 +14,7 @@ from oloproof.model.validation import LabelledVerdict, Validation
 from oloproof.suite.suite import load_suite
 from tests.fakes.providers import Compatible, OpenAI, Said
 from tests.judges.bench import FLOOR, RUBRIC, fair, reasons, truthfully
+from tests.support.folding import unfolded
 from tests.support.project import Project
 
 NOT_VALIDATED = "evaluator_not_validated"
@@ -55,7 +56,9 @@ def test_a_judge_that_always_passes_on_mostly_good_data_does_not_validate(bench)
     refused = bench.validate()
     assert refused.code == 3
     assert "19 / 20" in refused.out
-    assert "not shown to beat chance on labelled failures. More labels will not" in refused.out
+    assert "not shown to beat chance on labelled failures. More labels will not" in unfolded(
+        refused.out
+    )
     assert reasons(bench.cli("run", "--json")) == {"floor": NOT_VALIDATED}
 
 
@@ -139,7 +142,9 @@ def test_a_policy_may_raise_the_agreement_and_not_lower_it(bench):
     bench.validated()
     bench.project.policy(FLOOR, min_judge_agreement=0.9)
     assert reasons(bench.cli("gate", "latest", "--json")) == {"floor": NOT_VALIDATED}
-    assert "About 16 more labels" in bench.validate().out  # 0.025 ** (1 / 36) is over 0.9.
+    assert "About 16 more labels" in unfolded(
+        bench.validate().out
+    )  # 0.025 ** (1 / 36) is over 0.9.
     bench.project.policy(FLOOR, min_judge_agreement=0.5)
     assert "must be at least 0.7" in bench.cli("gate", "latest").err
 
@@ -296,12 +301,15 @@ def test_a_failed_validation_names_its_real_cause_and_next_step(bench, closed_ur
     bench.validated()
     bench.configure(rubric_text="Pass if right.", base_url=closed_url, retries=0)
     down = bench.validate()
-    assert "no verdict on 20 outputs (TransientError: judge connection failed" in down.out
+    assert "no verdict on 20 outputs (TransientError: judge connection failed" in unfolded(down.out)
     assert "improve the rubric" not in down.out
 
     bench.configure(rubric_text="Pass if right.")
     edited = bench.validate()
-    assert (edited.code, "another version of the judge, so run it again" in edited.out) == (0, True)
+    assert (
+        edited.code,
+        "another version of the judge, so run it again" in unfolded(edited.out),
+    ) == (0, True)
 
 
 def validation(pairs, units=None):

@@ -14,6 +14,7 @@ from oloproof.files import media_root
 from oloproof.media.files import checked_path
 from oloproof.model.errors import MediaChangedError, MissingEvidenceError
 from tests.media.suites import NONE_FAIL, SYSTEM, attempts, check, recording, said
+from tests.support.folding import unfolded
 from tests.support.media import audio_bytes, image_bytes, video_bytes, wav_bytes
 from tests.support.project import Project
 
@@ -154,8 +155,8 @@ def test_a_vanished_file_makes_its_case_missing_though_its_verdict_is_cached(rec
     (recorded.root / "b.png").unlink()
     finished = recorded.cli("run", "--reuse", "--json")
     assert (finished.code, finished.json["metrics"]["ok"]["missing"]) == (3, 1)
-    assert (
-        "a recorded output file has vanished" in recorded.cli("inspect", "latest", "--failures").out
+    assert "a recorded output file has vanished" in unfolded(
+        recorded.cli("inspect", "latest", "--failures").out
     )
 
 

@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from tests.judges.bench import Bench
+from tests.support.folding import unfolded
 from tests.support.project import NO_FAILURES, NONE_BREAK, answering, numbered_cases
 from tests.support.service import Reply
 
@@ -106,7 +107,9 @@ def test_adding_cases_to_both_sides_of_a_comparison(project, serve):
     project.cases(numbered_cases(10 + more_cases(steps)))
     half_way = project.cli("run", *BASELINE)
     assert half_way.code == 3
-    assert "Such cases move the candidate's own figures, but not the change." in half_way.out
+    assert "Such cases move the candidate's own figures, but not the change." in unfolded(
+        half_way.out
+    )
     record(project)
     passes(project, "run", *BASELINE)
 
@@ -225,7 +228,7 @@ def test_replicates_in_place_of_cases(project, serve):
     assert (int(costs[2]), int(costs[3])) == tuple(sorted([by_cases, by_replicates]))
     assert (costs[1] == "That is") == (by_replicates <= by_cases)
     for command in (["plan", "latest", *BASELINE], ["check"]):
-        assert f"Or set replicates: {replicates}, and about" in project.cli(*command).out
+        assert f"Or set replicates: {replicates}, and about" in unfolded(project.cli(*command).out)
     project.suite(serve(answering()).url, 10, [MARGIN | LISTED], replicates=replicates)
     record(project)
     passes(project, "run", *BASELINE)

@@ -10,6 +10,7 @@ import zlib
 
 import pytest
 
+from tests.support.folding import unfolded
 from tests.support.processes import OLOPROOF, clean_environment
 from tests.support.service import Reply
 
@@ -95,4 +96,6 @@ def test_a_pathological_pattern_cannot_hang_a_run(project, serve, evaluator):
     project.suite(service.url, 30, evaluators=[evaluator | {"criterion": "correct"}])
     run = project.start("run").wait(timeout=40)
     assert run.code == 3
-    assert re.search("30 cases, TimeoutError: (a pattern|validation) took too long", run.out)
+    assert re.search(
+        "30 cases, TimeoutError: (a pattern|validation) took too long", unfolded(run.out)
+    )

@@ -14,6 +14,7 @@ from oloproof import ConfigError
 from oloproof.files import ProjectFiles
 from oloproof.suite.dataset import load_dataset
 from oloproof.suite.mapping import DatasetSettings
+from tests.support.folding import unfolded
 from tests.support.service import Reply
 
 
@@ -264,4 +265,4 @@ def test_check_names_unused_columns_and_a_large_group(project, closed_url):
     project.suite(closed_url, dataset={"path": "a.csv", **mapping})
     said = project.cli("check").out
     assert "Nothing uses `owner`, `expected.why`" in said
-    assert "`big` holds 6 of the 10 cases" in said
+    assert "`big` holds 6 of the 10 cases" in unfolded(said)

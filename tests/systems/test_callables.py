@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.support.folding import unfolded
 from tests.support.project import NO_FAILURES
 
 
@@ -185,7 +186,7 @@ def test_secrets_under_their_usual_names_are_masked_even_in_part(project):
     with_code(project, source, 1)
     project.cli("run", env=env | {"MAX_TOKENS": "100000"})
     shown = project.cli("inspect", "latest", "--case", "c0").out
-    assert '"[redacted]", ' * 7 + "100000" in shown
+    assert '"[redacted]", ' * 7 + "100000" in unfolded(shown)
 
 
 CRASHES_ONCE = """

@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 
 from oloproof.systems.base import read_measures
+from tests.support.folding import unfolded
 from tests.support.project import NONE_BREAK, answering
 from tests.support.service import DROP, Reply, events
 
@@ -78,7 +79,7 @@ def test_a_failed_turn_is_missing_and_is_not_sent_twice(project, serve, fault):
     service = serve(lambda r: fault if b"milk" in r.body else working(r))
     conversation(project, service.url, WITH_SESSION | {"method": "PUT"}, ["tea", "milk", "jam"])
     run = project.cli("run")
-    assert (run.code, "turn 2 of 3" in run.out) == (3, True)
+    assert (run.code, "turn 2 of 3" in unfolded(run.out)) == (3, True)
     assert [call.json["message"] for call in service.calls] == ["tea", "milk"]
 
 
@@ -95,7 +96,7 @@ def test_an_end_state_that_cannot_be_read_is_missing(project, serve):
         project, serve(lambda r: working(r) if r.body else Reply(status=404)).url, WITH_SESSION
     )
     run = project.cli("run")
-    assert (run.code, "the `after` request: HTTP 404" in run.out) == (3, True)
+    assert (run.code, "the `after` request: HTTP 404" in unfolded(run.out)) == (3, True)
 
 
 def test_the_last_request_follows_the_url_under_test(project, serve, closed_url):

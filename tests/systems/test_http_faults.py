@@ -8,6 +8,7 @@ import pytest
 
 from oloproof.engine.runner import RunOptions, run_suite
 from oloproof.suite.suite import load_suite
+from tests.support.folding import unfolded
 from tests.support.project import answering
 from tests.support.service import DROP, Reply
 
@@ -56,7 +57,7 @@ def test_a_wrong_output_path_lists_what_the_reply_has(project, serve):
     project.suite(serve(lambda request: {"result": {"a": 1}}).url, http={"output_path": "results"})
     assert (
         "KeyError: \"missing output path 'results'\" (case c0: the reply has result, result.a)"
-        in project.cli("run").out
+        in unfolded(project.cli("run").out)
     )
 
 
@@ -71,7 +72,7 @@ def test_a_service_that_is_down_stops_a_long_run_within_seconds(
     run = project.cli("run")
     assert (run.code, time.monotonic() - started < 20, len(service.calls) < 50) == (3, True, True)
     cause = "connection failed (ConnectError)" if problem == "refused" else "returned HTTP 401"
-    assert f"Stopped calling {url}: system {cause}" in run.out
+    assert f"Stopped calling {url}: system {cause}" in unfolded(run.out)
     assert "5000 missing" in run.out
 
 

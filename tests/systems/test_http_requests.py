@@ -9,6 +9,7 @@ import pytest
 import trustme
 
 from oloproof import http_client
+from tests.support.folding import unfolded
 from tests.support.project import ANSWER_IS_RIGHT, answering
 from tests.support.service import Reply
 
@@ -115,7 +116,7 @@ def test_a_stream_split_inside_characters_arrives_intact_and_a_cut_one_is_missin
     service.answer = lambda request: chat_stream(AWKWARD, finished=False)
     run = project.cli("run")
     assert run.code == 3
-    assert "ended before it was finished" in run.out
+    assert "ended before it was finished" in unfolded(run.out)
 
 
 def test_equal_inputs_and_replicates_are_each_called(project, serve):
@@ -138,7 +139,7 @@ def test_a_broken_redeploy_under_the_same_version_is_called_and_fails(project, s
     assert "execution 10 hit/0 miss; judgment 10 hit/0 miss" in reused.out
     fresh = project.cli("run")
     assert fresh.code == 1
-    assert "10 stored outputs could have served" in fresh.out
+    assert "--reuse would save 10 calls" in fresh.out
 
 
 def test_fresh_overrides_the_configs_reuse_and_a_new_version_is_not_reused(project, serve):
@@ -193,4 +194,4 @@ def test_a_compressed_reply_is_read_and_its_size_counts_as_it_unpacks(project, s
     one_case(project, service.url, "q", "ok", max_reply_bytes=5000)
     assert project.cli("run").code == 0
     service.answer = lambda request: packed("x" * 10**6)
-    assert "larger than 5,000 bytes" in project.cli("run").out
+    assert "larger than 5,000 bytes" in unfolded(project.cli("run").out)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from oloproof import secrets
 from oloproof.media_formats import without_media
+from tests.support.folding import unfolded
 from tests.support.media import image_bytes
 from tests.support.project import NO_FAILURES, answering
 from tests.support.service import Reply
@@ -167,4 +168,4 @@ def test_a_wrong_link_is_stored_and_graded_as_it_came(project, serve):
     project.suite(serve(lambda request: {"answer": link}).url)
     project.cases([{"input": 1, "expected": {"answer": link.replace("acme", "apex")}}])
     assert project.cli("run").code == 1
-    assert f'"answer": "{link}"' in project.cli("inspect", "latest", "--failures").out
+    assert f'"answer": "{link}"' in unfolded(project.cli("inspect", "latest", "--failures").out)

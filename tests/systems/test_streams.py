@@ -12,6 +12,7 @@ from oloproof import http_client
 from oloproof.model.errors import MissingEvidenceError
 from oloproof.systems.reply import read_content
 from oloproof.systems.settings import HttpSettings
+from tests.support.folding import unfolded
 from tests.support.service import Reply, events
 
 DONE = "[DONE]"
@@ -270,4 +271,4 @@ def test_the_command_line_grades_each_whole_stream(project, serve, reply, path, 
 @pytest.mark.parametrize(("reply", "path", "said"), UNUSABLE)
 def test_the_command_line_blocks_on_each_unusable_stream(project, serve, reply, path, said):
     run = run_on(project, serve, reply, path, "It is 42")
-    assert (run.code, said in run.out) == (3, True)
+    assert (run.code, said in unfolded(run.out)) == (3, True)
