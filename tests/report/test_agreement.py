@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from functools import partial
 from xml.etree import ElementTree
 
 import httpx
@@ -16,23 +17,24 @@ from oloproof.report.junit import result_junit
 from oloproof.report.markdown import Framing, comment
 from oloproof.report.terminal import comparison_text, run_text
 from oloproof.run_file import save_run
-from tests.report.drawn import draw
+from tests.report.drawn import OVERRIDE, draw
 from tests.support.browser import serving
+from tests.support.folding import unfolded
 from tests.support.markup import words
 
 SEEDS = range(40)
-MOVES = ("broke", "fixed", "flaky", "worse on stars")
+MOVES = ("broke", "fixed", "flaky", "unconfirmed", "worse on stars")
 
 
 def lists_in_json(result):
     """The case lists by label. Missing, failed and passed are worked out from the calls."""
     document = json.loads(result_json(result))
-    lists = {name: document[name] for name in ("broke", "fixed", "flaky")}
+    lists = {name: document[name] for name in MOVES[:-1]}
     lists |= {"worse on stars": document["worsened"].get("stars", [])}
     lists |= {"missing": [], "failed": [], "passed": []}
     for record in result.run.cases:
         verdicts = [v.outcome for attempt in record.attempts for v in attempt.verdicts.values()]
-        whole = len(verdicts) == 3 * result.run.replicates and "missing" not in verdicts
+        whole = len(verdicts) == 3 * len(record.attempts) and "missing" not in verdicts
         state = "missing" if not whole else "failed" if "failed" in verdicts else "passed"
         lists[state].append(record.id)
     assert {case for ids in document["missing"].values() for case in ids} == set(lists["missing"])
@@ -43,9 +45,17 @@ def case_ids(text):
     return re.findall(r"\bc\d+\b", text)
 
 
-def check_terminal(text, document, lists):
-    if document["gate"] != "UNDECIDED":
-        assert f"\nGate: {document['gate']} (exit {document['exit_code']})" in text
+def check_rules(text, document):
+    """The text names whoever overrode a rule, and the worst slices that fail one."""
+    overridden = any("override" in decision for decision in document["decisions"])
+    assert (OVERRIDE.by in text, OVERRIDE.reason in text) == (overridden, overridden)
+    for decision in document["decisions"]:
+        assert all(name in text for name in decision.get("failing_slices", ()))
+
+
+def check_terminal(folded, document, lists):
+    text = unfolded(folded)
+    assert f"\nGate: {document['gate']} (exit {document['exit_code']})" in text
     for label in [*MOVES, "failed"] if "Failed: " in text else MOVES:
         line = re.search(rf"^{label.capitalize()}: (.*)", text, re.MULTILINE)
         shown = line[1] if line else ""
@@ -58,17 +68,20 @@ def check_terminal(text, document, lists):
     }
 
 
-def check_comment(text, document, lists):
+def check_comment(text, document, lists, auto):
     assert f"{document['gate']}, exit {document['exit_code']}" in text
     opening = text.split("\n\n")[1]
-    for label in ("broke", "fixed", "flaky", "missing"):
+    noise = ("fixed", "flaky", "unconfirmed") if auto else ()
+    for label in ("broke", "missing", "fixed", "flaky", "unconfirmed"):
         count = re.search(rf"(\d+) {label}", opening)
-        assert int(count[1] if count else 0) == len(lists[label])
+        if count or label not in noise:
+            assert int(count[1] if count else 0) == len(lists[label])
     sections = re.findall(r"<summary>(.*?)</summary>(.*?)</details>", text, re.DOTALL)
-    titles = ("broke", "now pass", "some replicates", "got worse")
+    titles = ("cases? broke", "now pass", "some replicates|Noise", "may have broken", "got worse")
     for label, phrase in zip(MOVES, titles, strict=True):
-        title, body = next((section for section in sections if phrase in section[0]), ("0", ""))
-        assert re.findall(r"^\| `(c\d+)`", body, re.MULTILINE) == lists[label]
+        title, body = next((part for part in sections if re.search(phrase, part[0])), ("0", ""))
+        expected = lists[label][:10] if title.startswith("Noise") else lists[label]
+        assert re.findall(r"^\| `(c\d+)`", body, re.MULTILINE) == expected
         assert int(re.search(r"\d+", title)[0]) == len(lists[label])
 
 
@@ -101,7 +114,7 @@ def check_report(page, document, lists):
         )
         for part in page.split("<h2>")[1:]
     }
-    elsewhere = {*lists["broke"], *lists["flaky"]}
+    elsewhere = {*lists["broke"], *lists["flaky"], *lists["unconfirmed"]}
     expected = lists | {"failed": [case for case in lists["failed"] if case not in elsewhere]}
     assert {label: shown.get(label, []) for label in lists} == expected
 
@@ -113,13 +126,19 @@ def test_the_terminal_json_comment_junit_and_report_agree(seed):
     check_terminal(run_text(result), document, lists)
     if result.baseline:
         check_terminal(comparison_text(result), document, lists)
-    check_comment(comment(result, Framing()), document, lists)
+    check_comment(comment(result, Framing()), document, lists, result.run.auto)
     check_junit(result_junit(result), document, lists)
     check_report(report_html(result), document, lists)
+    reports = run_text(result, width=10_000), comment(result, Framing()), result_junit(result)
+    for text in (*reports, report_html(result)):
+        check_rules(text, document)
     assert result_json(compare_runs(result.run, result.baseline)) == result_json(result)
     for decision in result.decisions:
         if decision.rule.kind == "regression_count" and decision.count is not None:
             broken = [move for move in result.broke if decision.rule.metric in move.criteria]
+            if decision.failing_slices:
+                worst = decision.failing_slices[0].removeprefix("language=")
+                broken = [move for move in broken if move.after.slices["language"] == worst]
             assert decision.count == len(broken)
 
 
@@ -135,7 +154,9 @@ def test_the_pages_agree_too(project):
     ):
         for result in results:
             document, lists = lists_in_json(result)
-            check_tiles(client.get(f"/runs/{result.run.id}").text, document, lists)
+            overview = client.get(f"/runs/{result.run.id}").text
+            check_tiles(overview, document, lists)
+            check_rules(overview, document)
             for label, ids in lists.items():
                 show = label.replace("worse on ", "worsened/")
                 page = client.get(f"/runs/{result.run.id}/cases", params={"show": show}).text
@@ -147,6 +168,12 @@ def test_the_draws_reach_every_gate_and_every_list():
     for result in map(draw, SEEDS):
         seen.update([result.gate, result.exit_code])
         seen.update(label for label, ids in lists_in_json(result)[1].items() if ids)
+        seen.update(key for d in lists_in_json(result)[0]["decisions"] for key in d)
+        if len({len(record.attempts) for record in result.run.cases}) > 1:
+            seen.update("confirmed" for move in result.broke if move.after.confirmations)
+    assert {"override", "overridable", "failing_slices", "unsettled_slices", "confirmed"} <= set(
+        seen
+    )
     assert {"ALLOW", "WARN", "BLOCK", 1, 3, 4, "missing", *MOVES} <= set(seen)
 
 
@@ -156,6 +183,7 @@ def test_no_report_shows_withheld_content_and_the_lists_stay(seed):
     withheld = restrict_result(result, ())
     document, lists = lists_in_json(result)
     texts = comment(withheld, Framing()), result_junit(withheld), report_html(withheld)
-    for check, text in zip((check_comment, check_junit, check_report), texts, strict=True):
+    checks = partial(check_comment, auto=result.run.auto), check_junit, check_report
+    for check, text in zip(checks, texts, strict=True):
         check(text, document, lists)
         assert not re.search(r"question \d|answer 0|wrong|language=(de|ja)", text)
