@@ -8,6 +8,7 @@ from oloproof.gate.rule_kinds import RULE_KINDS
 from oloproof.model.errors import ConfigError
 from oloproof.model.policy import GateOptions, Inference, Override, Policy, Rule
 from oloproof.model.run import Metric
+from tests.support.edits import sliced
 from tests.support.runs import MEDIAN, RATE, SCORE, policy_of, run_of
 
 PASS, FAIL, OPEN = "PASS", "FAIL", "INSUFFICIENT_EVIDENCE"
@@ -115,12 +116,6 @@ def test_a_run_is_settled_once_no_further_case_could_change_the_gate(rules, comp
     values = [0, 1] * 15
     baseline = run_of(values) if compared else None
     assert is_settled(run_of(values, policy=Policy(rules)), baseline) == settled
-
-
-def sliced(run, **names):
-    return replace(
-        run, cases=tuple(replace(c, slices={"s": names.get(c.id, "other")}) for c in run.cases)
-    )
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,162 @@
+"""How the mark for `against: best` moves, and what the gate compares with it."""
+
+import pytest
+from msgspec.structs import replace
+
+from oloproof.gate.decide import decide
+from oloproof.gate.history import extend_history
+from oloproof.model.case import Attempt, Execution, Verdict
+from oloproof.model.policy import Inference, Override, Policy, Rule
+from oloproof.model.run import Metric
+from tests.support.edits import edited, sliced
+from tests.support.runs import RATE, SCORE, run_of
+
+BEST = Rule("best", "m", "non_inferiority", margin=0.05, against="best")
+HOLDS = replace(BEST, id="holds", against="baseline")
+
+
+def passing(count, calls=1):
+    return [(int(n < count),) * calls for n in range(20)]
+
+
+def chain(*runs, rules=(BEST,), overrides=()):
+    """The last of several baselines, which is the one that carries the `overrides`."""
+    previous, policy = None, Policy(rules)
+    for run in runs:
+        given = dict.fromkeys(overrides, Override("ada", "why")) if run is runs[-1] else {}
+        previous = extend_history(decide(replace(run, policy=policy), policy), previous, given)
+    return previous
+
+
+def short_of_mark(run, baseline, rule=BEST):
+    return -decide(run, Policy((rule,)), baseline).decisions[0].bounds.estimate
+
+
+def mark_level(baseline, rule=BEST):
+    """The mark's mean, as a run that scores nothing shows it."""
+    return short_of_mark(sliced(run_of(passing(0), baseline.metrics[0]), c0="x"), baseline, rule)
+
+
+def test_only_a_rule_against_the_best_is_compared_with_the_mark():
+    baseline = chain(run_of(passing(18)), run_of(passing(16)), rules=(BEST, HOLDS))
+    assert [mark_level(baseline, rule) for rule in (BEST, HOLDS)] == pytest.approx([0.9, 0.8])
+
+
+# With one call a case, a lead of n cases is sqrt(n) standard errors: 7 pass 2.58, and 13 pass 3.5.
+@pytest.mark.parametrize(
+    ("counts", "calls", "best", "slid"),
+    [
+        ([10, 16], 1, 10, False),
+        ([10, 17], 1, 17, False),
+        ([10, 11], 3, 10, False),
+        ([10, 12], 3, 12, False),
+        ([10, 4], 1, 10, False),
+        ([10, 3], 1, 10, True),
+        ([10, 17, 11], 1, 11, False),
+        ([10, 17, 9], 1, 10, False),
+        ([10, 17, 5], 1, 10, False),
+        ([10, 17, 4], 1, 17, True),
+    ],
+)
+def test_the_mark_moves_as_the_manual_says(counts, calls, best, slid):
+    baseline = chain(*(run_of(passing(count, calls)) for count in counts))
+    assert (mark_level(baseline) * 20, baseline.history.marks[0].slid) == (
+        pytest.approx(best),
+        slid,
+    )
+
+
+def test_a_baseline_that_only_equals_the_old_mark_after_a_rise_takes_it_over():
+    runs = [run_of(passing(count)) for count in (10, 17, 10)]
+    assert chain(*runs).history.marks[0].run_id == runs[-1].id
+
+
+# Calls of 3, 3 and then 3, 7, 7, 7 lead by 3, with a variance of 4.8 * (1 / 2 + 1 / 4). So two such
+# cases lead by 2.24 standard errors, and three by 2.74.
+@pytest.mark.parametrize(("cases", "rising"), [(2, False), (3, True)])
+def test_a_lead_allows_for_unequal_numbers_of_calls_and_for_the_scale(cases, rising):
+    before, after = [(3, 3)] * cases, [(3, 7, 7, 7, None)] * cases
+    assert chain(run_of(before, SCORE), run_of(after, SCORE)).history.marks[0].rising == rising
+
+
+@pytest.mark.parametrize("metric", [SCORE, Metric("m", "score", "output.cost", "v1", high=10)])
+def test_the_mark_of_a_score_or_a_cost_keeps_its_values(metric):
+    def run(value):
+        call = Attempt(Execution(measures={"output.cost": value}), {"m": Verdict("scored", value)})
+        return edited(run_of([value], metric), [0], attempts=(call,))
+
+    rule = replace(BEST, direction="min")
+    assert short_of_mark(run(1), chain(run(7), run(5), rules=(rule,)), rule) == 6
+
+
+def test_a_call_that_the_mark_lacks_is_not_a_failure():
+    baseline = chain(run_of([(1, None)]), run_of([(1, 0)]))
+    assert short_of_mark(run_of([(0, 0)]), baseline) == 1
+
+
+@pytest.mark.parametrize(("calls", "rounds"), [(3, 2), (4, 4), (5, 6)])
+def test_a_mark_with_far_fewer_calls_than_the_baseline_is_repeated(calls, rounds):
+    rule = replace(BEST, inference=Inference(about="these_cases"))
+    baseline = chain(run_of([(1, 1)]), run_of([(0,) * calls]))
+    # The candidate passes only its first call, so its loss shows how many rounds were paired.
+    run = run_of([(1,) + (0,) * 9])
+    assert short_of_mark(run, baseline, rule) == pytest.approx(1 - 1 / rounds)
+
+
+def test_a_mark_whose_cases_have_unequal_calls_lacks_none():
+    baseline = chain(run_of([(1, 1), (None, None)]), run_of([(1, 1, 0), (1, 1, 1)]))
+    rule = replace(BEST, inference=Inference(about="these_cases"))
+    assert short_of_mark(run_of([(1, 0, 0)] * 2), baseline, rule) == 0.5
+    assert short_of_mark(run_of([0, 0]), baseline) == 1
+
+
+@pytest.mark.parametrize("edit", ["input_digest", "reference_digest"])
+def test_an_edited_case_takes_the_newest_value(edit):
+    def changed(values):
+        return edited(run_of(values), [0], **{edit: "new"})
+
+    baseline = chain(run_of([1, 1]), run_of([1, 0]), changed([0, 0]))
+    assert short_of_mark(changed([0, 0]), baseline) == 0.5
+
+
+@pytest.mark.parametrize("edit", [{"version": "v2"}, {"revision": 1}, {"files": {"a.py": "new"}}])
+def test_an_edited_evaluator_starts_the_mark_again(edit):
+    old = replace(RATE, files={"a.py": "old"})
+    baseline = chain(run_of(passing(12), old), run_of(passing(10), replace(old, **edit)))
+    assert mark_level(baseline) == 0.5
+
+
+def test_a_slice_has_a_mark_of_its_own():
+    scoped = replace(BEST, id="in-x", scope=("s", "x"))
+    runs = (sliced(run_of(values), c0="x") for values in (passing(1), [0] + [1] * 19))
+    baseline = chain(*runs, rules=(BEST, scoped))
+    assert (mark_level(baseline), mark_level(baseline, scoped)) == (0.95, 1)
+
+
+SOFT = replace(BEST, id="soft", overridable=True)
+
+
+@pytest.mark.parametrize(
+    ("rules", "overridden", "levels"),
+    [
+        ((SOFT, BEST), "soft", [0.5, 0.6]),
+        ((BEST, SOFT), "soft", [0.6, 0.5]),
+        ((SOFT, HOLDS), "holds", [0.6, 0.5]),
+    ],
+)
+def test_an_override_lowers_only_the_mark_of_its_own_rule(rules, overridden, levels):
+    baseline = chain(run_of(passing(12)), run_of(passing(10)), rules=rules, overrides=[overridden])
+    assert [mark_level(baseline, rule) for rule in rules] == pytest.approx(levels)
+
+
+@pytest.mark.parametrize(("overrides", "level"), [((), 0.6), (["holds"], 0.5)])
+def test_a_mark_is_kept_before_any_rule_asks_for_it(overrides, level):
+    baseline = chain(run_of(passing(12)), run_of(passing(10)), rules=(HOLDS,), overrides=overrides)
+    assert mark_level(baseline) == pytest.approx(level)
+
+
+def test_a_metric_with_no_mark_does_not_cost_the_next_its_own():
+    metrics = Metric("time", "quantile", "latency_ms", "v9", quantile=0.5), RATE
+    runs = [replace(run_of(passing(count)), metrics=metrics) for count in (12, 10)]
+    baseline = chain(*runs, rules=(Rule("fast", "time", max=9), BEST))
+    assert short_of_mark(run_of(passing(0)), baseline) == pytest.approx(0.6)

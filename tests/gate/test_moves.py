@@ -1,0 +1,168 @@
+"""Which cases count as broken, and which slices as failing or collapsed."""
+
+import math
+from itertools import count
+
+import pytest
+from msgspec.structs import replace
+
+from oloproof.gate.decide import decide
+from oloproof.gate.moves import failures_to_confirm
+from oloproof.model.policy import Inference, Policy, Rule
+from tests.support.edits import edited, sliced
+from tests.support.runs import MEDIAN, RATE, SCORE, run_of
+
+PASS, FAIL, OPEN = "PASS", "FAIL", "INSUFFICIENT_EVIDENCE"
+NO_BREAK = Rule("r", "m", "regression_count", max_regressions=0)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "move", "state"),
+    [
+        ((1, 1, 1), (1, 1, 0), "broke", FAIL),
+        ((1, 1, None), (1, 0, None), "broke", FAIL),
+        ((1, 1, 0), (0, 0, 0), "broke", FAIL),
+        ((1, 1, 0), (0, 0, None), None, OPEN),
+        ((1, 1, 1), (1, 1, None), None, OPEN),
+        ((1, 1, 0), (1, 0, 0), "flaky", PASS),
+        ((1, 0), (0, 0), None, PASS),
+        ((1, 1, 0), (1, 1, 1), "fixed", PASS),
+        ((0, 0, 0), (1, 1, 0), "fixed", PASS),
+        ((0, 0), (1, 0), "flaky", PASS),
+        ((1, 1), (1, 1), None, PASS),
+    ],
+)
+def test_how_a_case_moves_with_a_fixed_number_of_calls(before, after, move, state):
+    result = decide(run_of([after]), Policy((NO_BREAK,)), run_of([before]))
+    moves = [name for name in ("broke", "unconfirmed", "flaky", "fixed") if getattr(result, name)]
+    assert (moves, result.decisions[0].state) == ([move] if move else [], state)
+
+
+@pytest.mark.parametrize(
+    ("passes", "calls", "cases"), [(1, 1, 1), (6, 6, 30), (2, 3, 5), (5, 6, 99)]
+)
+def test_a_break_is_confirmed_by_the_fewest_failures_that_chance_cannot_explain(
+    passes, calls, cases
+):
+    imperfect = sum(2 * record > calls for record in range(calls))
+    allowed = 0.0125 / cases * (0.8 if passes == calls else 0.2 / imperfect)
+
+    def chance(failures):
+        rate, others = passes / (calls + failures), calls - passes + failures
+        return math.comb(calls, passes) * rate**passes * (1 - rate) ** others
+
+    assert failures_to_confirm(passes, calls, cases) == next(
+        n for n in count(1) if chance(n) <= allowed
+    )
+
+
+def test_confirming_calls_add_to_a_cases_record():
+    further = run_of([(0, 1)]).cases[0].attempts
+    run = edited(run_of([(0, 0)], auto=True), [0], confirmations=further)
+    rule = Rule("r", "m", "observed_count", max_failures=0)
+    result = decide(run, Policy((rule, replace(NO_BREAK, id="b"))), run_of([(1, 1)], auto=True))
+    assert [decision.state for decision in result.decisions] == [FAIL, PASS]
+
+
+def in_halves(values, metric=RATE, **fields):
+    """A run whose first ten cases are slice x."""
+    return sliced(run_of(values, metric, **fields), **{f"c{n}": "x" for n in range(10)})
+
+
+EACH = Rule("r", "m", min=0.5, for_each="s")
+EACH_HOLDS = Rule("r", "m", "non_inferiority", margin=0.05, for_each="s")
+GOOD = [1] * 20
+
+
+def test_two_slices_and_the_whole_share_the_error():
+    decision = decide(in_halves([0] * 10 + [1] * 10), Policy((EACH,))).decisions[0]
+    assert decision.bounds.upper == pytest.approx(1 - (0.025 / 3) ** (1 / 10))
+    assert (decision.reason, decision.failing_slices) == ("slice_fails", ("s=x",))
+
+
+@pytest.mark.parametrize(
+    ("rule", "run", "baseline", "outcome"),
+    [
+        (EACH, in_halves([0, 1] * 10), None, (PASS, "no_slice_fails", "allow")),
+        (EACH, in_halves([None] * 10 + GOOD * 10), None, (OPEN, "no_observations", "block")),
+        (
+            EACH,
+            in_halves(GOOD, replace(RATE, judged=True)),
+            None,
+            (OPEN, "evaluator_not_validated", "block"),
+        ),
+        (
+            replace(EACH, block_on=()),
+            in_halves(GOOD, replace(RATE, judged=True)),
+            None,
+            (OPEN, "evaluator_not_validated", "warn"),
+        ),
+        (
+            replace(EACH_HOLDS, direction="max"),
+            in_halves(GOOD, MEDIAN, job="another"),
+            in_halves(GOOD, MEDIAN),
+            (OPEN, "latency_not_comparable", "block"),
+        ),
+        (
+            replace(EACH, requires_manual_review=True),
+            in_halves(GOOD),
+            None,
+            ("MANUAL_REVIEW", "policy_requires_review", "block"),
+        ),
+        (
+            replace(EACH, requires_manual_review=True, block_on=("MANUAL_REVIEW",)),
+            in_halves([0] * 10 + [1] * 10),
+            None,
+            ("MANUAL_REVIEW", "policy_requires_review", "block"),
+        ),
+        (
+            replace(EACH, requires_manual_review=True),
+            in_halves([0] * 10 + [1] * 10),
+            None,
+            (FAIL, "slice_fails", "block"),
+        ),
+        (
+            replace(NO_BREAK, for_each="s", max_regressions=1),
+            in_halves([0, *GOOD[2:], 0]),
+            in_halves(GOOD),
+            (PASS, "no_slice_fails", "allow"),
+        ),
+        (
+            replace(EACH, block_on=()),
+            in_halves([11, *GOOD], SCORE),
+            None,
+            (OPEN, "value_outside_range", "block"),
+        ),
+    ],
+)
+def test_what_a_rule_on_each_slice_concludes(rule, run, baseline, outcome):
+    decision = decide(run, Policy((rule,)), baseline).decisions[0]
+    assert (decision.state, decision.reason, decision.effect, decision.rule.for_each) == (
+        *outcome,
+        "s",
+    )
+
+
+@pytest.mark.parametrize(
+    ("rounds", "spent", "first", "gate"),
+    [(2, True, 0, "BLOCK"), (2, True, 1, "ALLOW"), (3, True, 0, "ALLOW"), (2, False, 0, "ALLOW")],
+)
+def test_a_baseline_that_was_cut_short_passes_no_slice_that_looks_bad(rounds, spent, first, gate):
+    rule = replace(EACH_HOLDS, inference=Inference(about="these_cases"))
+    baseline = in_halves([(1,) * rounds] * 20, budget_spent=spent)
+    run = in_halves([(first,) * rounds] + [(1,) * rounds] * 19)
+    assert decide(run, Policy((rule,)), baseline).gate == gate
+
+
+@pytest.mark.parametrize(
+    ("metric", "before", "after", "collapsed"),
+    [
+        (RATE, [1] * 10, [0] * 10, True),
+        (RATE, [1] * 10, [0] * 3 + [1] * 7, False),
+        (RATE, [0] * 10, [1] * 10, False),
+        (replace(SCORE, lower_is_better=True), [0] * 10, [10] * 10, True),
+    ],
+)
+def test_a_slice_has_collapsed_only_if_it_surely_got_much_worse(metric, before, after, collapsed):
+    result = decide(in_halves(after + GOOD, metric), Policy(), in_halves(before + GOOD, metric))
+    assert result.collapsed == ((("m", "s=x"),) if collapsed else ())
