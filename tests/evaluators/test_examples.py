@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from tests.support.action import unpack
+from tests.support.folding import unfolded
 from tests.support.processes import ROOT
 from tests.support.project import NONE_BREAK, answering, numbered_cases
 
@@ -33,7 +34,8 @@ def test_the_guide(project, name):
         for step in body.split("$ ")[1:] if language == "console" else ():
             command, *shown = step.splitlines()
             ended = project.cli(*shlex.split(command)[1:])
-            assert [line for line in shown if line.strip() not in ended.out] == [], ended.out
+            printed = unfolded(ended.out)
+            assert [line for line in shown if line.strip() not in printed] == [], printed
             codes.append(ended.code)
     assert codes[:3] == [0, 0, 1]
     assert len(project.read("oloproof.yaml").splitlines()) < 30
