@@ -118,7 +118,7 @@ def decide(
         baseline=baseline,
         gate=_gate(exit_code, decisions),
         exit_code=int(exit_code),
-        decisions=tuple(decisions),
+        decisions=tuple(map(_as_reported, decisions)),
         undecided=tuple(rule for rule in policy.rules if rule not in rules),
         slices=slices,
         collapsed=collapsed,
@@ -213,6 +213,13 @@ def _accept(decision: Decision, person: str) -> Decision:
     if decision.state != "MANUAL_REVIEW":
         return decision
     return replace(decision, effect="warn" if decision.override else "allow", accepted_by=person)
+
+
+def _as_reported(decision: Decision) -> Decision:
+    """Give a spent budget as the reason of a rule that it left unsettled."""
+    if decision.budget_spent and decision.state == UNSETTLED:
+        return replace(decision, reason="budget_spent")
+    return replace(decision, budget_spent=False)
 
 
 def _calls(run: Run) -> Calls:

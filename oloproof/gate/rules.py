@@ -47,7 +47,7 @@ def weigh_evidence(rule: Rule, measurer: Measurer) -> Decision:
         required = rule.require_validated_evaluators
         decision = _without_judge(decision) if required else replace(decision, unvalidated=True)
     if runs.run.budget_spent and _wants_calls(decision):
-        decision = replace(decision, reason="budget_spent")
+        decision = replace(decision, budget_spent=True)
     if decision.state == "FAIL" and decision.effect == "block":
         return decision
     column, included = runs.column(rule.metric), measurer.included(rule.metric, rule.scope)
@@ -73,7 +73,7 @@ def measure_for(rule: Rule, measurer: Measurer) -> tuple[Measured[Any], float]:
 
 def overlaps(decision: Decision) -> bool:
     """Whether the rule is unsettled only because its interval lies across its limit."""
-    return decision.reason.startswith("interval_overlaps")
+    return decision.reason.startswith("interval_overlaps") and not decision.budget_spent
 
 
 def _wants_calls(decision: Decision) -> bool:

@@ -33,7 +33,7 @@ def decide_each_slice(rule: Rule, measurer: Measurer) -> Decision:
     failing = [d for d in found if d.state == "FAIL"]
     unsettled = [d for d in found if d.state == UNSETTLED]
     if compares(rule) and _was_cut_short(measurer.runs.baseline):
-        unsettled = [replace(d, reason="budget_spent") if overlaps(d) else d for d in unsettled]
+        unsettled = [replace(d, budget_spent=True) if overlaps(d) else d for d in unsettled]
     lacking = [d for d in unsettled if _hides_a_failure(d)]
 
     def outcome(decision: Decision, blocking: list[Decision]) -> Decision:
@@ -86,10 +86,8 @@ def _was_cut_short(baseline: Run | None) -> bool:
 def _hides_a_failure(decision: Decision) -> bool:
     """Whether an unsettled slice lacks evidence, rather than being too small to tell."""
     bounds = decision.bounds
-    if decision.reason == "budget_spent":
-        if bounds is None or bounds.missing or decision.count is not None:
-            return True
-        return leans_to_fail(decision) or getattr(bounds, "baseline_missing", 0) > 1
+    if decision.budget_spent and bounds and (bounds.missing or leans_to_fail(decision)):
+        return True
     if decision.reason == "too_many_missing" and bounds:
         # In a slice of ten cases, one passing error is already over the usual allowance.
         return bounds.missing + getattr(bounds, "baseline_missing", 0) > 1

@@ -79,6 +79,8 @@ class Decision(Record, frozen=True):
     """For `for_each`: the slices that are too small to tell."""
     unvalidated: bool = False
     """A judge that is not validated decided it, because the policy allows that."""
+    budget_spent: bool = False
+    """It would have had more calls but for the budget. A `Result` gives that as the reason."""
 
 
 class Projection(Record, frozen=True):
