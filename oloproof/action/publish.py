@@ -13,7 +13,7 @@ from oloproof.action.job import Job
 from oloproof.console import tell
 from oloproof.engine.shards import shard_outcome
 from oloproof.gate.rule_kinds import compares
-from oloproof.github.artifacts import runs_on
+from oloproof.github.artifacts import run_facts, runs_on_same_files
 from oloproof.github.client import DeniedError, GitHubError, Stamp, annotate
 from oloproof.github.commits import Conclusion, Status, StatusState, add_check, set_status
 from oloproof.github.pulls import StickyComment, read_pull
@@ -157,7 +157,7 @@ def frame(job: Job, result: Result, terms: Terms, stamp: Stamp, link: str | None
 
 
 def _earlier_attempts_note(job: Job, earlier: tuple[Status, ...]) -> str:
-    lines = [f"{counted(len(earlier), 'earlier attempt')} on this commit, oldest first:"]
+    lines = [f"{counted(len(earlier), 'earlier attempt')} on these files, oldest first:"]
     if len(earlier) > _ATTEMPTS_SHOWN:
         lines.append("- …")
     for status in earlier[-_ATTEMPTS_SHOWN:]:
@@ -196,16 +196,20 @@ def _reproduce(job: Job, result: Result, run_id: int) -> str:
 def earlier_attempts(
     job: Job, stamp: Stamp, statuses: list[Status] | None
 ) -> tuple[tuple[Status, ...], int]:
-    """Return the verdicts of other attempts on the commit, and how many attempts are spent.
+    """Return the verdicts of other attempts on the same files, and how many attempts are spent.
 
-    The commit's `statuses` tell, since nobody can delete them. A job that sets none, such as a
-    fork's, has None, and then every earlier run and re-run of the workflow is taken as spent.
+    The commits' statuses tell, since nobody can delete them. `statuses` are this commit's. A job
+    that sets none, such as a fork's, has None, and then every earlier run and re-run of the
+    workflow is taken as spent.
     """
+    own = job.rest.workflow
+    branch = own.get("pull_request.head.ref") or run_facts(job.rest, own.run_id).branch
+    runs = runs_on_same_files(job.rest, stamp.sha, branch)
     if statuses is None:
-        own = job.rest.workflow
-        runs = runs_on(job.rest, stamp.sha)
         alike = [run for run in runs if (run.path, run.event) == (own.path, own.event)]
         return (), stamp.attempt - 1 + sum(run.attempts for run in alike if run.id != own.run_id)
+    for sha in dict.fromkeys(run.sha for run in runs if run.sha != stamp.sha):
+        statuses = statuses + job.statuses(sha)
     latest = {status.stamp: status for status in reversed(statuses) if status.stamp != stamp}
     spent = {status.stamp for status in statuses if _SPENT.search(status.description)}
     spent |= {status.stamp for status in latest.values() if status.state == "pending"}

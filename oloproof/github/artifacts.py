@@ -80,6 +80,10 @@ class RunFacts(NamedTuple):
     finished: bool
     attempts: int
     created_at: datetime
+    sha: str
+    branch: str | None
+    tree: str | None
+    """The id of the commit's files, which an empty or a reworded commit leaves as it is."""
 
 
 def pages_named(rest: GitHubClient, name: str) -> Iterator[list[Artifact]]:
@@ -113,13 +117,30 @@ def run_facts(rest: GitHubClient, run_id: int) -> RunFacts:
 
 
 def runs_on(rest: GitHubClient, sha: str) -> list[RunFacts]:
-    runs = rest.repo.get_workflow_runs(head_sha=sha)
+    return _newest_runs(rest, rest.repo.get_workflow_runs(head_sha=sha))
+
+
+def runs_on_same_files(rest: GitHubClient, sha: str, branch: str | None) -> list[RunFacts]:
+    """The newest runs on a commit, and on the commits of its branch that have the same files.
+
+    These include commits that a forced push has replaced.
+    """
+    runs: list[RunFacts] = []
+    if branch:  # PyGithub takes a branch's name too, although its annotation does not say so.
+        runs = _newest_runs(rest, rest.repo.get_workflow_runs(branch=branch))  # type: ignore[arg-type]
+    if not (trees := {run.tree for run in runs if run.sha == sha and run.tree}):
+        return runs_on(rest, sha)
+    return [run for run in runs if run.tree in trees]
+
+
+def _newest_runs(rest: GitHubClient, runs: PaginatedList[WorkflowRun]) -> list[RunFacts]:
     return rest.call("list workflow runs", _READ, lambda: list(map(_facts, runs.get_page(0))))
 
 
 def _facts(run: WorkflowRun) -> RunFacts:
     path, finished = run.path.partition("@")[0], run.status == "completed"
-    return RunFacts(run.id, run.event, path, finished, run.run_attempt, run.created_at)
+    commit = run.head_sha, run.head_branch, run.head_commit.tree_id if run.head_commit else None
+    return RunFacts(run.id, run.event, path, finished, run.run_attempt, run.created_at, *commit)
 
 
 def download(rest: GitHubClient, artifact: Artifact) -> dict[str, bytes]:

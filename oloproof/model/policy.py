@@ -121,7 +121,7 @@ class GateOptions(Record, frozen=True):
     overridable: tuple[str, ...] | None = None
     """The ids of the rules that the base branch lets a person override. Default: the baseline's."""
     attempt: int = 1
-    """Which try at this commit it is. Each is allowed half the error of the one before."""
+    """Which try at the same files it is. Each is allowed half the error of the one before."""
 
 
 def slice_name(key: str) -> str:

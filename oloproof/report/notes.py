@@ -199,7 +199,7 @@ def _on_decisions(result: Result) -> Iterator[str]:
         rules = listing([quote(d.rule.id) for d in result.decisions if d.override])
         yield f"{quote(override.by)} overrode {rules}: {quote(override.reason)}"
     if (attempt := result.run.options.attempt) > 1:
-        yield f"This is attempt {attempt} at this commit, so it is held to a stricter level."
+        yield f"This is attempt {attempt} at these files, so it is held to a stricter level."
     if rough := [quote(name) for name in approximate_metrics(result)]:
         yield f"The intervals of {listing(rough)} are approximate, and carry no guarantee."
 

@@ -1,4 +1,4 @@
-"""Re-runs of one commit are shown, and cannot be repeated until one passes by luck."""
+"""Re-runs on the same files are shown, and cannot be repeated until one passes by luck."""
 
 import pytest
 
@@ -18,7 +18,7 @@ def marginal(repo, project, good, serve):
     return serve(answering(wrong={0}))
 
 
-@pytest.mark.parametrize("again_by", ["a re-run", "a new run"])
+@pytest.mark.parametrize("again_by", ["a re-run", "a new run", "an empty commit", "a forced push"])
 def test_an_attempt_after_a_block_is_stricter_and_shows_it(repo, marginal, broken, good, again_by):
     event = repo.propose()
     assert repo.run(event, candidate_url=broken.url).code == 3
@@ -27,14 +27,18 @@ def test_an_attempt_after_a_block_is_stricter_and_shows_it(repo, marginal, broke
     def again(service):
         if again_by == "a re-run":
             return repo.rerun(event, candidate_url=service.url)
-        return repo.run(repo.pull_event(), candidate_url=service.url)
+        if again_by == "a forced push":
+            del repo.state.branches["change-1"]
+        event_again = repo.pull_event() if again_by == "a new run" else repo.propose()
+        return repo.run(event_again, candidate_url=service.url)
 
     second = again(marginal)
     assert (second.code, second.result["attempt"]) == (3, 2)
     assert f"`{first['description']}` ([job log]({first['target_url']}))" in repo.comment
     third = again(good)
     assert (third.code, third.result["attempt"]) == (0, 3)
-    assert "2 earlier attempts on this commit" in repo.comment
+    assert "2 earlier attempts on these files" in repo.comment
+    repo.project.write("prompt.txt", "Count carefully.")
     assert repo.pull_request(candidate_url=marginal.url).code == 0
     assert "earlier attempt" not in repo.comment
 
@@ -63,7 +67,7 @@ def test_a_fork_sets_no_status_and_so_every_earlier_run_counts(repo, marginal, p
     repo.github.permissions, event = permissions, repo.propose(owner="outsider")
     assert repo.run(event).result["attempt"] == 1
     assert repo.rerun(event).result["attempt"] == 2
-    step = repo.run(repo.pull_event(), candidate_url=marginal.url)
+    step = repo.run(repo.propose(owner="outsider"), candidate_url=marginal.url)
     assert (step.code, step.result["attempt"]) == (3, 3)
 
     repo.github.permissions = READ | WRITE

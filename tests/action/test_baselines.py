@@ -81,7 +81,7 @@ def test_a_thousand_artifacts_cost_at_most_twenty_requests(repo, suite, lenient,
         add_others()
     repo.github.api.requests.clear()
     assert repo.pull_request().outputs["baseline-sha"] == wanted
-    assert len(repo.github.rest_requests) <= (20 if others_are == "newer" else 11)
+    assert len(repo.github.rest_requests) <= (20 if others_are == "newer" else 12)
 
 
 @pytest.mark.parametrize(

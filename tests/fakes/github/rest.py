@@ -158,7 +158,13 @@ def get_run(call, run_id):
 
 @route("GET", "/actions/runs", "actions: read")
 def list_runs(call):
-    runs = [r for r in call.state.runs.values() if r["head_sha"] == call.request.query["head_sha"]]
+    query = call.request.query
+    runs = [
+        run
+        for run in reversed(call.state.runs.values())
+        if query.get("head_sha") in (None, run["head_sha"])
+        and query.get("branch") in (None, run["head_branch"])
+    ]
     return {"total_count": len(runs), "workflow_runs": [_run(run) for run in call.page(runs)]}
 
 

@@ -17,6 +17,10 @@ class Commit:
     files: dict
     date: str
 
+    @property
+    def tree(self):
+        return sha1(repr(sorted(self.files.items())).encode()).hexdigest()
+
 
 @dataclass
 class State:
@@ -72,6 +76,7 @@ class State:
         run = {"id": 1000 + self.number(), "event": event, "head_sha": sha, "head_branch": branch}
         run |= {"status": "completed", "path": ".github/workflows/evals.yml", "fork": False}
         run |= {"run_attempt": 1, "created_at": datetime.now(UTC).strftime(_TIME)}
+        run["head_commit"] = {"tree_id": self.commits[sha].tree} if sha in self.commits else None
         self.runs[run["id"]] = run | fields
         return self.runs[run["id"]]
 
