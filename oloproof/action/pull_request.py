@@ -21,8 +21,9 @@ from oloproof.action.publish import Outcome, earlier_attempts, frame, links, una
 from oloproof.action.record import BaselineLine
 from oloproof.egress import restrict, restrict_result, withheld_metrics
 from oloproof.engine.comparison import (
-    carry_history,
     compare_runs,
+    held_to_marks,
+    regraded_for_marks,
     run_live_baseline,
     unfit_as_baseline,
 )
@@ -193,9 +194,8 @@ class _LiveBaseline:
         if self._base.baseline is None:
             return live
         stored = self._base.baseline.run
-        history = carry_history(compare_runs(live, None), stored, {}).history
-        points = stored.history.points if stored.history else ()
-        return replace(live, history=history and replace(history, points=points))
+        regraded = regraded_for_marks(live, stored, self._suite, self._options.observer)
+        return held_to_marks(live, stored, regraded)
 
     def fill_in(self, stored: Run) -> Run:
         """Return the stored baseline, with live results for the cases that it lacks."""
@@ -209,19 +209,14 @@ class _LiveBaseline:
             auto=False,
         )
         cases = tuple(self._suite.cases[position] for position in self.lacking)
-        live = self._run(dataclasses.replace(self._suite, cases=cases, outline=outline))
+        part = dataclasses.replace(self._suite, cases=cases, outline=outline)
+        live = self._run(part)
+        regraded = regraded_for_marks(live, stored, part, self._options.observer)
         # The joined run says that it withholds what the stored one does, so that must be true.
         live = restrict(live, set(EGRESS_CATEGORIES) - set(stored.withheld))
-        fresh, history = {case.id: case for case in live.cases}, stored.history
-        if history:
-            # A mark's value for an edited case is of the case as it was.
-            marks = tuple(
-                replace(mark, values={c: v for c, v in mark.values.items() if c not in fresh})
-                for mark in history.marks
-            )
-            history = replace(history, marks=marks)
-        joined = {case.id: case for case in stored.cases} | fresh
-        return replace(stored, id=new_run_id(), cases=tuple(joined.values()), history=history)
+        joined = {case.id: case for case in (*stored.cases, *live.cases)}
+        filled = replace(stored, id=new_run_id(), cases=tuple(joined.values()))
+        return held_to_marks(filled, stored, regraded)
 
     def _run(self, suite: Suite) -> Run:
         """Call the deployment as the base branch does: by its `system` block, and its function."""

@@ -18,7 +18,12 @@ from oloproof.action.event import Recording, aim, prepare
 from oloproof.action.job import Job, JobLog, Subject, definition_of
 from oloproof.action.publish import Outcome
 from oloproof.egress import restrict, restrict_result
-from oloproof.engine.comparison import carry_history, compare_runs, unfit_as_baseline
+from oloproof.engine.comparison import (
+    carry_history,
+    compare_runs,
+    regraded_for_marks,
+    unfit_as_baseline,
+)
 from oloproof.engine.runner import RunOptions, run_suite
 from oloproof.engine.shards import Shard
 from oloproof.github.artifacts import runs_on
@@ -32,6 +37,7 @@ from oloproof.model.run import Egress, Run
 from oloproof.report.escape import code, plain
 from oloproof.report.markdown import Framing
 from oloproof.run_file import encode_run
+from oloproof.suite.suite import Suite
 
 _GATING_EVENTS = ("pull_request", "merge_group", "deployment_status")
 _MAX_MERGES = 20
@@ -102,7 +108,10 @@ class BaselineLine:
         alone = replace(run, commit=self._sha, alignment=None, options=GateOptions())
         result = compare_runs(alone, None)
         previous = self._previous.run if self._previous else None
-        run = carry_history(result, previous, self._overrides_merged())
+        regraded = None
+        if previous and isinstance(self._subject, Suite):
+            regraded = regraded_for_marks(alone, previous, self._subject, JobLog(egress))
+        run = carry_history(result, previous, self._overrides_merged(), regraded)
         result = restrict_result(replace(result, run=run), egress)
         store_artifact(self._job, "baseline", {RUN_FILE: encode_run(result.run)})
         return result

@@ -11,6 +11,7 @@ from oloproof.gate.rule_kinds import compares
 from oloproof.gate.suite_changes import suite_changes, swapped_input_files
 from oloproof.model.case import CaseRecord, Verdict
 from oloproof.model.errors import ConfigError, ExitCode
+from oloproof.model.history import History
 from oloproof.model.policy import GateOptions, Override, Policy
 from oloproof.model.result import Result
 from oloproof.model.run import Alignment, Change, Metric, Observer, Run, SuiteDefinition
@@ -60,11 +61,15 @@ def compare_runs(
 
 
 def carry_history(
-    result: Result, previous: Run | None, overrides: Mapping[str, Override] | None = None
+    result: Result,
+    previous: Run | None,
+    overrides: Mapping[str, Override] | None = None,
+    alignment: Alignment | None = None,
 ) -> Run:
     """The result's run as the next baseline, carrying on the history of `previous`.
 
     `overrides`, by rule, are those that let this version in. By default they are the result's.
+    A run that was not compared with `previous` needs the `alignment` from `regraded_for_marks`.
     """
     from oloproof.gate.history import extend_history
 
@@ -72,7 +77,28 @@ def carry_history(
         previous = extend_history(compare_runs(previous, None), None, {})
     if overrides is None:
         overrides = {d.rule.id: d.override for d in result.decisions if d.override}
-    return extend_history(result, previous, overrides)
+    return extend_history(result, previous, overrides, alignment)
+
+
+def regraded_for_marks(
+    run: Run, previous: Run, suite: Suite, observer: Observer
+) -> Alignment | None:
+    """Grade `previous` again if the suite was edited, to show which cases keep their mark."""
+    rules = (*run.policy.rules, *previous.policy.rules)
+    guarded = {rule.metric for rule in rules if rule.against == "best"}
+    sources = guarded | {metric.source for metric in run.metrics if metric.id in guarded}
+    metrics = tuple(metric for metric in run.metrics if metric.id in sources)
+    if not guarded or graded_alike(replace(run, metrics=metrics), previous):
+        return None
+    return aligned(run, previous, suite, observer).alignment
+
+
+def held_to_marks(live: Run, stored: Run, alignment: Alignment | None) -> Run:
+    """Give a live baseline the marks of the stored one, without making it a point of history."""
+    from oloproof.gate.history import next_marks
+
+    history = stored.history or History()
+    return replace(live, history=replace(history, marks=next_marks(live, stored, alignment)))
 
 
 def remembered_baseline(run: Run) -> str | None:

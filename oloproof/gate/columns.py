@@ -61,8 +61,8 @@ class PairedRuns:
         self.metrics = {metric.id: metric for metric in run.metrics}
         known = run.alignment
         applies = known and baseline and known.baseline_id == baseline.id
-        self._alignment = known if known and applies else Alignment(None)
-        self._outdated = set(self._alignment.outdated)
+        self.alignment = known if known and applies else Alignment(None)
+        self._outdated = set(self.alignment.outdated)
         self._columns: dict[str, Column] = {}
         self._slices: dict[str, tuple[dict[Any, int], Integers]] = {}
 
@@ -187,7 +187,7 @@ class PairedRuns:
         self, index: int, old: CaseRecord, criterion: str
     ) -> Sequence[Verdict] | None:
         new = self.run.cases[index]
-        if regraded := self._alignment.regraded.get(new.id, {}).get(criterion):
+        if regraded := self.alignment.regraded.get(new.id, {}).get(criterion):
             return regraded
         name = self._baseline_sources[criterion]
         if name and old.graded_like(new, name):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from oloproof import features
 from oloproof.gate.columns import PairedRuns
-from oloproof.gate.history import best_baseline
+from oloproof.gate.history import against_best
 from oloproof.gate.metrics import Measurer
 from oloproof.gate.moves import list_moves, missing_by_cause, worsened
 from oloproof.gate.rule_kinds import check_rules, compares
@@ -43,9 +43,8 @@ class Gatekeeper:
         if rule.against != "best" or runs.baseline is None:
             return self.measurer
         if rule.id not in self._against_best:
-            best = best_baseline(runs.baseline, rule)
-            own = self.measurer if best is runs.baseline else Measurer(PairedRuns(runs.run, best))
-            self._against_best[rule.id] = own
+            paired = against_best(runs, rule)
+            self._against_best[rule.id] = self.measurer if paired is runs else Measurer(paired)
         return self._against_best[rule.id]
 
     def decide(self, rule: Rule) -> Decision:

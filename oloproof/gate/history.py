@@ -3,22 +3,25 @@
 The mark is the per-case values of one run. A run that was picked for scoring well is likely to
 have been lucky, and innocent changes would then fall short of it for ever. So a baseline that
 beats the mark only shows that the branch has risen, and the baseline after it sets the new mark.
+
+A mark holds no outputs, so it cannot be graded again. After an edit to a reference or an
+evaluator, it stays for each case on which the edit leaves the baseline's result as it was.
 """
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from statistics import fmean
 
 from msgspec.structs import replace
 
-from oloproof.gate.columns import values_of
+from oloproof.gate.columns import PairedRuns, values_of
 from oloproof.gate.suite_changes import suite_changes
-from oloproof.model.case import Attempt, CaseRecord, Execution, Verdict
+from oloproof.model.case import MISSING, Attempt, CaseRecord, Execution, Verdict
 from oloproof.model.history import MAX_POINTS, History, Level, Mark, Point, Values
 from oloproof.model.policy import Override, Rule
 from oloproof.model.result import Result
-from oloproof.model.run import Metric, Run
+from oloproof.model.run import Alignment, Metric, Run
 
 _SHOWN = 2.58
 """The lead, in standard errors, that chance alone gives one run in 200."""
@@ -35,14 +38,32 @@ def mark_for(baseline: Run, rule: Rule) -> Mark | None:
     return max(fitting, key=lambda mark: mark.firm == _is_firm(rule), default=None)
 
 
-def best_baseline(baseline: Run, rule: Rule) -> Run:
-    """`baseline` with the mark's values in place of its own. It is good for this rule alone."""
+def against_best(runs: PairedRuns, rule: Rule) -> PairedRuns:
+    """Pair the candidate with the mark instead of its baseline. It is good for this rule alone."""
+    baseline, metric = runs.baseline, runs.metrics[rule.metric]
+    if not (baseline and (former := _former(baseline, metric))):
+        return runs
+    kept = _cases_that_keep_their_mark(runs, rule, former)
+    if (best := best_baseline(baseline, replace(rule, metric=former.id), kept)) is baseline:
+        return runs
+    # The baseline's new verdicts would take the place of the mark's, so those stand in for them.
+    alignment, regraded = runs.alignment, runs.alignment.regraded.copy()
+    for marked, own in zip(best.cases, baseline.cases, strict=True):
+        if marked is not own and metric.source in regraded.get(own.id, ()):
+            verdicts = (a.verdicts.get(former.source, MISSING) for a in marked.attempts)
+            regraded[own.id] = {metric.source: tuple(verdicts)}
+    return PairedRuns(replace(runs.run, alignment=replace(alignment, regraded=regraded)), best)
+
+
+def best_baseline(baseline: Run, rule: Rule, only: Container[str] | None = None) -> Run:
+    """`baseline` with the mark's values in place of its own, for every case or `only` some."""
     mark = mark_for(baseline, rule)
     metric = next((metric for metric in baseline.metrics if metric.id == rule.metric), None)
     if not (mark and metric and mark.values) or mark.rising:
         return baseline
+    marked = {case: values for case, values in mark.values.items() if only is None or case in only}
     cases = tuple(
-        _with_values(record, metric, mark.values[record.id]) if record.id in mark.values else record
+        _with_values(record, metric, marked[record.id]) if record.id in marked else record
         for record in baseline.cases
     )
     # The two runs may have made different numbers of calls, as cases do under `auto`.
@@ -73,8 +94,16 @@ def _with_values(record: CaseRecord, metric: Metric, values: Values) -> CaseReco
     return replace(record, attempts=tuple(map(attempt, values)), confirmations=())
 
 
-def extend_history(result: Result, previous: Run | None, overrides: Mapping[str, Override]) -> Run:
-    """The result's run, carrying the history of `previous` with itself as the newest point."""
+def extend_history(
+    result: Result,
+    previous: Run | None,
+    overrides: Mapping[str, Override],
+    alignment: Alignment | None = None,
+) -> Run:
+    """The result's run, carrying the history of `previous` with itself as the newest point.
+
+    `alignment`, by default the run's own, holds the verdicts of `previous` graded again.
+    """
     run, rules = result.run, result.run.policy.rules
     estimates = {rule.metric: result.metrics[rule.metric] for rule in rules}
     point = Point(
@@ -92,34 +121,44 @@ def extend_history(result: Result, previous: Run | None, overrides: Mapping[str,
         },
         changes=_summary_of_changes(previous, run) if previous else (),
     )
-    metrics, marks = {metric.id: metric for metric in run.metrics}, []
+    marks = next_marks(run, previous, alignment or run.alignment, overrides)
+    earlier = previous.history.points if previous and previous.history else ()
+    return replace(run, history=History((*earlier, point)[-MAX_POINTS:], marks))
+
+
+def next_marks(
+    run: Run, previous: Run | None, alignment: Alignment | None, overridden: Container[str] = ()
+) -> tuple[Mark, ...]:
+    """The marks that `run` carries as the baseline after `previous`."""
+    runs = PairedRuns(replace(run, alignment=alignment), previous)
+    rules, marks = run.policy.rules, []
     for key in dict.fromkeys(map(_key, rules)):
         sharing = [rule for rule in rules if _key(rule) == key]
         # Only a rule that the mark decides can lower it. If there is none, any of them can.
         guarding = [rule for rule in sharing if rule.against == "best"] or sharing
-        if not (metric := metrics[key[0]]).can_have_mark:
+        if not (metric := runs.metrics[key[0]]).can_have_mark:
             continue
         for firm in sorted({_is_firm(rule) for rule in guarding}):
             group = [rule for rule in guarding if _is_firm(rule) == firm]
-            reset = any(rule.id in overrides for rule in group)
-            mark = _next_mark(run, None if reset else previous, group[0], metric)
+            reset = any(rule.id in overridden for rule in group)
+            mark = _next_mark(PairedRuns(run, None) if reset else runs, group[0], metric)
             marks.append(replace(mark, firm=firm))
-    earlier = previous.history.points if previous and previous.history else ()
-    return replace(run, history=History((*earlier, point)[-MAX_POINTS:], tuple(marks)))
+    return tuple(marks)
 
 
-def _next_mark(run: Run, previous: Run | None, rule: Rule, metric: Metric) -> Mark:
-    """Move the mark of `previous` on to `run`."""
+def _next_mark(runs: PairedRuns, rule: Rule, metric: Metric) -> Mark:
+    """Move the baseline's mark on to the run."""
+    run, previous = runs.run, runs.baseline
     own = Mark(rule.metric, rule.scope, rule.lower_is_better, run.id, run.commit)
-    if not (previous and _measured_alike(previous, metric)):
+    if not (previous and (former := _former(previous, metric))):
+        return own
+    if not (kept := _cases_that_keep_their_mark(runs, rule, former)):
         return own
     last_run = replace(own, run_id=previous.id, commit=previous.commit)
-    mark, unchanged = mark_for(previous, rule) or last_run, _unchanged_cases(previous, run)
+    mark = mark_for(previous, replace(rule, metric=former.id)) or last_run
     now = _rows(run, rule, metric)
-    last = now | {
-        c: values for c, values in _rows(previous, rule, metric).items() if c in unchanged
-    }
-    best = last | {c: values for c, values in mark.values.items() if c in unchanged}
+    last = now | {c: values for c, values in _rows(previous, rule, former).items() if c in kept}
+    best = last | {c: values for c, values in mark.values.items() if c in kept}
     if mark.rising and _lead(last, now, rule) > _BEYOND_LUCK:
         mark, best = last_run, last  # The rise was real, and has been lost again already.
     elif mark.rising and _lead(now, best, rule) >= 0:
@@ -127,6 +166,7 @@ def _next_mark(run: Run, previous: Run | None, rule: Rule, metric: Metric) -> Ma
     lead = _lead(now, best, rule)
     return replace(
         mark,
+        metric=rule.metric,
         best=_mean(best, now),
         present=_mean(now, now),
         slid=lead < -_SHOWN,
@@ -144,12 +184,49 @@ def _is_firm(rule: Rule) -> bool:
     return rule.against == "best" and not rule.overridable
 
 
-def _measured_alike(previous: Run, metric: Metric) -> bool:
-    wanted = metric.id, metric.version, metric.revision
-    return any(
-        (old.id, old.version, old.revision) == wanted and not old.edited_files(metric)
-        for old in previous.metrics
-    )
+def _former(baseline: Run, metric: Metric) -> Metric | None:
+    """The baseline's form of a metric that may be renamed or edited, if it has the same scale."""
+
+    def scale(of: Metric) -> object:
+        return of.kind, (of.low, of.high) if of.graded else of.source
+
+    named = [old for old in baseline.metrics if old.id == metric.id]
+    renamed = [old for old in baseline.metrics if old.version == metric.version]
+    return next((old for old in named or renamed if scale(old) == scale(metric)), None)
+
+
+def _cases_that_keep_their_mark(runs: PairedRuns, rule: Rule, former: Metric) -> set[str]:
+    """Name the cases that were not edited, and those whose result an edit leaves as it was.
+
+    The baseline's outputs show that once they are graded again. Where they cannot be, the run's
+    own results must equal the baseline's.
+    """
+    assert runs.baseline
+    metric, kept, shortfalls = runs.metrics[rule.metric], set(), {}
+    same_code = (former.version, former.revision) == (metric.version, metric.revision)
+    same_grading = same_code and not former.edited_files(metric)
+    mark = mark_for(runs.baseline, replace(rule, metric=former.id))
+    for at, (new, old) in enumerate(zip(runs.run.cases, runs.counterparts, strict=True)):
+        if old is None or metric.source in new.excluded:
+            continue
+        if same_grading and new.same_reference(old):
+            kept.add(new.id)
+            continue
+        was, column = _observed(values_of(old.attempts, former)), runs.column(metric.id)
+        again = (column.before if column.paired[at] else column.after).values[at].tolist()
+        now = [value for value in again if not math.isnan(value)]
+        if was and now and math.isclose(fmean(was), fmean(now)):
+            kept.add(new.id)
+        if was and mark and (best := _observed(mark.values.get(new.id, ()))):
+            shortfalls[new.id] = (fmean(best) - fmean(was)) * (-1 if rule.lower_is_better else 1)
+    # On a noisy system, a stricter evaluator leaves alone the very cases on which the baseline
+    # was unlucky. Drop the worst of those until the edit has not widened the gap to the mark.
+    remaining = sorted(kept & shortfalls.keys(), key=lambda case: (shortfalls[case], case))
+    excess = sum(shortfalls[case] for case in remaining) - max(sum(shortfalls.values()), 0)
+    while excess > 1e-9:
+        kept.remove(worst := remaining.pop())
+        excess -= shortfalls[worst]
+    return kept
 
 
 def _rows(run: Run, rule: Rule, metric: Metric) -> Rows:
@@ -158,12 +235,6 @@ def _rows(run: Run, rule: Rule, metric: Metric) -> Rows:
     cases = (r for r in run.cases if scope is None or r.slice_value(scope[0]) == scope[1])
     rows = {record.id: tuple(values_of(record.attempts, metric)) for record in cases}
     return {case: values for case, values in rows.items() if _observed(values)}
-
-
-def _unchanged_cases(previous: Run, run: Run) -> set[str]:
-    before = {record.id: record for record in previous.cases}
-    pairs = ((new, before.get(new.id)) for new in run.cases)
-    return {new.id for new, old in pairs if old and new.same_input(old) and new.same_reference(old)}
 
 
 def _lead(one: Rows, other: Rows, rule: Rule) -> float:
@@ -189,7 +260,7 @@ def _mean(rows: Rows, among: Rows) -> float | None:
     return fmean(fmean(_observed(rows[case])) for case in among) if among else None
 
 
-def _observed(values: Values) -> list[float]:
+def _observed(values: Iterable[float | None]) -> list[float]:
     return [value for value in values if value is not None]
 
 

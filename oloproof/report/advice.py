@@ -20,7 +20,7 @@ from oloproof.report.wording import (
 )
 
 FIX_FAILURES = "Fix the cases that failed, and run again."
-_RESTARTS_BEST = " What was edited is then measured from the baseline, and no longer from its best."
+_RESTARTS_BEST = " A case whose result the edit changes is then no longer held to its best."
 _UNSETTLED = "INSUFFICIENT_EVIDENCE"
 
 

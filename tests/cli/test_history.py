@@ -17,7 +17,7 @@ from oloproof.report.advice import COMMAND_LINE, next_steps
 from oloproof.run_file import encode_run
 from tests.audit.history import pushed
 from tests.support.noise import PROFILES, gated
-from tests.support.project import NO_FAILURES, answering
+from tests.support.project import ANSWER_IS_RIGHT, NO_FAILURES, answering, numbered_cases
 from tests.support.runs import MEDIAN, RATE, SCORE, run_of
 
 BEST = Rule("best", "m", "non_inferiority", margin=0.05, against="best")
@@ -94,10 +94,10 @@ def test_only_an_override_of_its_own_rule_lowers_the_mark():
     assert lowered.history.points[-1].overrides == {"best": TRADE_OFF}
 
 
-def test_changed_cases_and_evaluators_take_the_newest_values():
+def test_cases_with_a_new_input_take_the_newest_values():
     slid = chain(90, 80)
     run = run_of(passing(80), policy=slid.policy)
-    edited = [replace(c, reference_digest="new") if c.id == "c85" else c for c in run.cases]
+    edited = [replace(c, input_digest="new") if c.id == "c85" else c for c in run.cases]
     added = replace(run.cases[0], id="added", input_digest="added")
     cases = (*edited[:89], *edited[90:], added)
     followed = carry_history(compare_runs(replace(run, cases=cases), None), slid)
@@ -107,7 +107,25 @@ def test_changed_cases_and_evaluators_take_the_newest_values():
         "1 case removed",
         "1 case added",
     }
-    assert mark_total(record(passing(80), slid, metric=replace(RATE, version="v2"))) == 80
+
+
+def test_an_edited_evaluator_moves_the_mark_only_where_it_changes_results():
+    slid, edited = chain(90, 80), replace(RATE, version="v2")
+    assert mark_total(record(passing(80), slid, metric=edited)) == 90
+    assert mark_total(record(passing(50), slid, metric=edited)) == 50 + 10
+    assert mark_total(record(passing(95), slid, metric=edited)) == 95
+    assert mark_total(record(passing(80), slid, metric=replace(SCORE, version="v2"))) == 80
+
+
+def test_a_stricter_evaluator_does_not_widen_a_noisy_systems_gap_to_its_mark():
+    level = record([1, 0] * 50, record([0, 1] * 50))
+    assert mark_total(record([0] * 100, level, metric=replace(RATE, version="v2"))) == 0
+
+
+def test_a_renamed_metric_keeps_its_mark():
+    slid, rule = chain(90, 80), replace(BEST, metric="renamed")
+    renamed = replace(RATE, id="renamed")
+    assert mark_total(record(passing(80), slid, rules=(rule,), metric=renamed), rule) == 90
 
 
 def test_the_mark_outlasts_errors_and_another_number_of_calls():
@@ -197,6 +215,49 @@ def test_stored_runs_carry_the_mark_without_files(project, serve, by_compare):
         assert decided.code == {6: 0, 12: 3}[wrong]
 
 
+SLIDE = {"id": "best", "metric": "correct", "kind": "non_inferiority", "margin": 0.15}
+SLIDE |= {"against": "best"}
+
+
+def edit_trivially(project, service, part):
+    """Edit the suite in a way that changes no verdict."""
+    if part == "cases":
+        project.cases(numbered_cases(100, metadata={"owner": "support"}))
+    else:
+        name = "right" if part == "name" else "correct"
+        check = ANSWER_IS_RIGHT | {"criterion": name, "unordered": part == "evaluator"}
+        project.suite(service.url, 100, [SLIDE | {"metric": name}], evaluators=[check])
+
+
+@pytest.mark.parametrize("part", ["cases", "evaluator", "name"])
+def test_accepting_a_trivial_edit_does_not_forgive_a_slide(project, serve, part):
+    service = serve(answering())
+    project.suite(service.url, 100, [SLIDE])
+    project.cli("run", "--out", "0.json")
+    service.answer = answering(range(6))
+    assert project.cli("run", "--baseline", "0.json", "--out", "1.json").code == 0
+    edit_trivially(project, service, part)
+    service.answer = answering(range(12))
+    run = project.cli("run", "--baseline", "1.json", "--out", "2.json", "--accept")
+    assert (run.code, "12.0" in run.out) == (3, True)
+    assert project.cli("run", "--baseline", "2.json").code == 3
+
+
+@pytest.mark.parametrize("part", ["evaluator", pytest.param("cases", marks=pytest.mark.slow)])
+def test_the_action_keeps_the_mark_through_a_trivial_edit(repo, project, serve, part):
+    service = serve(answering())
+    project.suite(service.url, 100, [SLIDE])
+    repo.push()
+    service.answer = answering(range(6))
+    repo.push()
+    edit_trivially(project, service, part)
+    worse = serve(answering(range(12))).url
+    step = repo.pull_request(candidate_url=worse, baseline_url=service.url, suite_changes="allow")
+    assert step.code == 3
+    repo.merge(candidate_url=worse)
+    assert repo.pull_request(2, candidate_url=worse).code == 3
+
+
 def test_merged_shards_carry_the_history_on(project, serve):
     project.suite(serve(answering()).url)
     project.cli("run", "--out", "old.json")
@@ -222,5 +283,5 @@ def test_a_review_says_when_accepting_it_drops_the_best():
         edited = replace(run, cases=(replace(run.cases[0], reference_digest="new"), *run.cases[1:]))
         return " ".join(next_steps(compare_runs(edited, baseline), COMMAND_LINE))
 
-    assert "no longer from its best" in steps(chain(100, 96))
-    assert "no longer from its best" not in steps(chain(96, 96))
+    assert "no longer held to its best" in steps(chain(100, 96))
+    assert "no longer held to its best" not in steps(chain(96, 96))
