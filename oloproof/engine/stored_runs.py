@@ -19,6 +19,7 @@ from oloproof.engine.comparison import (
     unfit_as_baseline,
 )
 from oloproof.engine.runner import RunOptions, run_suite
+from oloproof.files import ProjectFiles
 from oloproof.gate.rule_kinds import require_applicable_rule
 from oloproof.model.errors import ConfigError, ExitCode
 from oloproof.model.policy import GateOptions, Override, Policy
@@ -28,6 +29,7 @@ from oloproof.run_file import save_run
 from oloproof.store import Store, find_run, has_store, open_store, store_folder
 from oloproof.suite.policy import PolicySource, from_here, load_policy, project_files
 from oloproof.suite.suite import Suite, load_suite
+from oloproof.usercode.dependencies import with_unproven_files
 
 RunReference = Run | str | Path
 """A run, or its file, its id, a unique prefix or `latest`."""
@@ -78,15 +80,15 @@ def run_and_decide(
         observer=asked.observer,
         gate=asked.options(GateOptions()),
     )
-    old, folder = None, store_folder(suite.files.root)
+    old = None
     if baseline_url is not None:
         old = run_live_baseline(suite, baseline_url, candidate, options)
-        with Store(folder) as store:
+        with Store(store_folder(suite.files.root)) as store:
             store.keep_as_baseline(old)
     elif baseline is not None:
         old = find_baseline(baseline, asked, suite.config.project, suite)
     run = run_suite(candidate, dataclasses.replace(options, baseline=old))
-    return _conclude(run, old, asked, folder, out)
+    return _conclude(run, old, asked, suite.files, out)
 
 
 def import_and_decide(
@@ -115,8 +117,7 @@ def import_and_decide(
     else:
         _require_something_to_do(run.policy, asked.config, baseline is not None, out)
     old = None if baseline is None else find_baseline(baseline, asked, run.project, run)
-    folder = store_folder(project_files(asked.config).root)
-    return _conclude(run, old, asked, folder, out)
+    return _conclude(run, old, asked, project_files(asked.config), out)
 
 
 def _require_something_to_do(
@@ -134,13 +135,14 @@ def _needs_history(policy: Policy) -> bool:
 
 
 def _conclude(
-    run: Run, baseline: Run | None, asked: Deciding, folder: Path, out: Path | None
+    run: Run, baseline: Run | None, asked: Deciding, files: ProjectFiles, out: Path | None
 ) -> Result:
     """Decide a new run, store the decision, and write the run file."""
-    result = compare_runs(run, baseline, options=asked.options(run.options))
+    base_suite = baseline and with_unproven_files(baseline, run, files)
+    result = compare_runs(run, baseline, options=asked.options(run.options), base_suite=base_suite)
     if (out or _needs_history(run.policy)) and run.status == "complete":
         result = replace(result, run=carry_history(result, baseline))
-    with Store(folder) as store:
+    with Store(store_folder(files.root)) as store:
         if not store.has_run(run.id):
             store.add_run(result.run)
         store.remember_decision(result.run, baseline)
@@ -183,12 +185,14 @@ def decide_stored(
         _require_policy(policy, config)
         compares = old or remembered_baseline(run) or run.options.baseline_required
         require_applicable_rule(policy, has_baseline=bool(compares))
+    is_known = old and old.id == remembered_baseline(run)
     result = compare_runs(
         replace(run, metrics=features.hook("with_validations")(run.metrics, files)),
         old,
         policy=policy,
         policy_is_trial=named is not None,
         suite=_suite_for_regrading(run, old, config),
+        base_suite=with_unproven_files(old, run, files) if old and not is_known else None,
         observer=asked.observer,
     )
     signed = asked.accepted_by or asked.override

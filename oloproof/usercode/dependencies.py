@@ -13,6 +13,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from functools import cache, partial
 from hashlib import file_digest
 from io import BytesIO
@@ -25,7 +26,7 @@ from msgspec.structs import replace
 
 from oloproof.files import MB, ProjectFiles
 from oloproof.model.case import Sample
-from oloproof.model.run import Metric, SuiteDefinition
+from oloproof.model.run import Metric, Run, SuiteDefinition
 from oloproof.model.values import digest, texts_in
 from oloproof.secrets import sounds_secret
 
@@ -44,7 +45,7 @@ _INERT_DECORATORS = {
 _ALWAYS = "*"
 """A name that counts as used by every function."""
 _SETTINGS_FILE = re.compile(r"[\w./-]{1,200}\.(json|ya?ml|toml|txt|csv|md)")
-_ABSENT = ""
+_ABSENT, _UNKNOWN = "", "unknown"
 _CODE = "code "
 """Starts the name of a helper or a constant, which no file's name can be mistaken for."""
 INSTALLED = re.compile(r"[/\\](site-packages|dist-packages|node_modules)[/\\]")
@@ -302,6 +303,32 @@ def watching(
         return replace(metric, files=metric.files | {name: _digest(files, name) for name in names})
 
     return replace(outline, metrics=tuple(map(watch, outline.metrics)))
+
+
+def with_unproven_files(baseline: Run, run: Run, files: ProjectFiles) -> Run | None:
+    """`baseline`, with the files that only `run` opened marked as different. None if none is.
+
+    The baseline holds no digest of such a file, so it is the same only if it was last changed
+    before the baseline was recorded. A baseline from before files were watched says nothing.
+    """
+    if baseline.system_settings is None:
+        return None
+
+    def is_as_it_was(name: str, seen: str) -> bool:
+        with suppress(OSError):
+            facts, recorded = files.path(name).stat(), datetime.fromisoformat(baseline.created_at)
+            is_older = max(facts.st_mtime, facts.st_ctime) < recorded.timestamp()
+            return is_older and _digest(files, name) == seen
+        return seen == _ABSENT
+
+    def marked(old: Metric) -> Metric:
+        opened = [m.files for m in run.metrics if (m.id, m.version) == (old.id, old.version)]
+        unseen = {n: d for own in opened for n, d in own.items() if n not in old.files}
+        names = [n for n, d in unseen.items() if not (n.startswith(_CODE) or is_as_it_was(n, d))]
+        return replace(old, files=old.files | dict.fromkeys(names, _UNKNOWN))
+
+    metrics = tuple(map(marked, baseline.metrics))
+    return None if metrics == baseline.metrics else replace(baseline, metrics=metrics)
 
 
 def with_opened(metrics: Iterable[Metric], opened: dict[str, OpenedFiles]) -> tuple[Metric, ...]:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -53,6 +54,25 @@ def test_an_edit_to_a_file_that_the_evaluator_opens_needs_review(project, tolera
     project.write(edited, text)
     run = project.cli("run", "--baseline", "base.json", "--reuse")
     assert (run.code, edited.removesuffix("b") in run.out) == (4, True)
+
+
+@pytest.mark.parametrize("by_compare", [False, True])
+def test_a_file_that_only_the_candidates_evaluator_opens_counts(project, by_compare):
+    def decide():
+        if not by_compare:
+            return project.cli("run", "--baseline", "base.json")
+        project.cli("run", "--out", "new.json")
+        return project.cli("compare", "new.json", "base.json")
+
+    project.write("slack", "1")
+    time.sleep(1)  # A run's time is kept in whole seconds.
+    with_check(project, "(sample.output - sample.input['n'] and int((HERE / 'slack').read_text()))")
+    project.write("app.py", project.read("app.py").replace("len(PROMPT) * 0", "1"))
+    assert decide().code == 0
+    project.write("slack", "9")
+    project.write("app.py", project.read("app.py").replace('["n"] + 1', '["n"] + 9'))
+    run = decide()
+    assert (run.code, "slack" in run.out) == (4, True)
 
 
 def test_a_stored_verdict_does_not_outlive_the_file_that_it_came_from(project):
