@@ -1,13 +1,16 @@
 """Find what a change is measured against: the base commit, its baseline and its suite."""
 
 import errno
+import filecmp
 import glob
 import io
+import json
 import os
 import re
 import shutil
-from collections.abc import Iterable
-from contextlib import suppress
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +21,14 @@ from msgspec import structs
 
 from oloproof.action.artifacts import read_run_artifact
 from oloproof.action.event import RECORDING_EVENTS, Gating, comes_from_deployment
-from oloproof.action.job import Job, Subject, definition_of, polls
+from oloproof.action.job import (
+    Job,
+    Subject,
+    definition_of,
+    install_base_requirements,
+    polls,
+    users_python,
+)
 from oloproof.egress import withheld_metrics
 from oloproof.engine.comparison import unfit_as_baseline
 from oloproof.evaluators.python import PythonEvaluator
@@ -41,6 +51,12 @@ from oloproof.usercode.dependencies import watching
 _TRUSTED_EVENTS = (*RECORDING_EVENTS, "deployment_status")
 _UNREADABLE = Change("setting", "suite", "edited", True, "the base's suite cannot be loaded")
 _SUITE_KEY = re.compile(rb"""(?:^|[{,])\s*["']?(evaluators|results)["']?\s*:""", re.MULTILINE)
+_FIND_MODULES = """
+import importlib.util, json, sys
+specs = [importlib.util.find_spec(name) for name in sys.argv[1:] if name not in sys.modules]
+places = {s.name: list(s.submodule_search_locations or [str(s.origin)]) for s in specs if s}
+print(json.dumps(places))
+"""
 
 
 class Baseline(NamedTuple):
@@ -292,8 +308,13 @@ class BaseSuite:
             for before, after in map(self._before_and_after, documents)
         )
 
-    def check_out(self) -> ProjectFiles:
-        """Copy the checkout and undo the change in the copy, so that the base's code can run."""
+    @contextmanager
+    def checked_out(self) -> Iterator[ProjectFiles]:
+        """Copy the checkout and undo the change in the copy, so that the base's code can run.
+
+        Meanwhile, a function that starts there imports the base's version of whatever the job
+        has installed from the change.
+        """
         if (touched := self._touched()) is None:
             raise ConfigError(
                 "The change has too many files for the base's function to be rebuilt. Record a "
@@ -307,7 +328,19 @@ class BaseSuite:
                 (copy / name).unlink()
             if (content := file_at(self._job.rest, name, self._base)) is not None:
                 write_file(copy / name, content)
-        return ProjectFiles(copy / os.path.relpath(self.files.root, workspace))
+        root, scratch = copy / os.path.relpath(self.files.root, workspace), self._job.scratch
+        install_base_requirements(self._job.inputs.requirements, copy, scratch / "base-packages")
+        folders = [Path("base-packages")]
+        for source, installed in _installed_from(workspace, touched):
+            folders.append(copy.name / source.parent)
+            # Add what only a build makes, such as a compiled module.
+            for built in installed.rglob("*"):
+                own = source / built.relative_to(installed)
+                if built.suffix != ".pyc" and built.is_file() and not (workspace / own).exists():
+                    write_file(copy / own, built.read_bytes())
+        # Relative paths lead to the base's code only from the copy, so evaluators keep their own.
+        with _first_on_python_path(Path(os.path.relpath(scratch, root), f) for f in folders):
+            yield ProjectFiles(root)
 
     def _before_and_after(self, name: str) -> tuple[bytes, bytes]:
         path = self._job.rest.workflow.workspace / name
@@ -351,6 +384,35 @@ class BaseSuite:
                     raise FileNotFoundError(errno.ENOENT, "the base has no such file")
                 return io.BytesIO(content)
         return open_on_disk(path)
+
+
+def _installed_from(workspace: Path, touched: frozenset[str]) -> Iterator[tuple[Path, Path]]:
+    """Yield each touched module or package that the job has installed, and where it is installed.
+
+    An installed one comes from the checkout if any file that is not empty is the same as there.
+    """
+    sources = {part for name in map(Path, touched) for part in (name, *name.parents)}
+    named = sorted(s for s in sources if s.suffix in ("", ".py") and s.stem.isidentifier())
+    command = [str(users_python()), "-P", "-c", _FIND_MODULES, *{source.stem for source in named}]
+    answer = subprocess.run(command, capture_output=True, check=True).stdout
+    places = json.loads(answer.splitlines()[-1])
+    for source in named:
+        own = workspace / source
+        for installed in map(Path, places.get(source.stem, ())):
+            files = (f for f in (own, *own.rglob("*")) if f.is_file() and f.stat().st_size)
+            pairs = ((file, installed / file.relative_to(own)) for file in files)
+            if any(twin.is_file() and filecmp.cmp(file, twin) for file, twin in pairs):
+                yield source, installed
+
+
+@contextmanager
+def _first_on_python_path(folders: Iterable[Path]) -> Iterator[None]:
+    before = os.environ.get("PYTHONPATH", "")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, folders), before]))
+    try:
+        yield
+    finally:
+        os.environ["PYTHONPATH"] = before
 
 
 def _may_be_in_paths(

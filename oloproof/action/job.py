@@ -3,9 +3,10 @@
 import os
 import re
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, MutableMapping
-from contextlib import suppress
+from contextlib import chdir, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -188,15 +189,31 @@ def install_requirements(lines: list[str], scratch: Path) -> None:
     """Install them in an environment of their own, where they cannot replace the gate's."""
     tell("Installing `requirements`.")
     python = installer.new_environment(scratch / "environment")
+    _install(python, lines)
+    os.environ["OLOPROOF_PYTHON"] = str(python)
+
+
+def install_base_requirements(lines: list[str], copy: Path, target: Path) -> None:
+    """Install them into the folder `target`, as the base's `copy` of the checkout has them."""
+    if kept := [line for line in lines if (copy / line).exists() or not Path(line).exists()]:
+        tell("Installing the base branch's `requirements`.")
+        with chdir(copy):
+            _install(users_python(), kept, "--target", str(target))
+
+
+def users_python() -> Path:
+    return Path(os.environ.get("OLOPROOF_PYTHON") or sys.executable)
+
+
+def _install(python: Path, lines: list[str], *options: str) -> None:
     wanted = [part for line in lines for part in (["-r", line] if Path(line).is_file() else [line])]
     try:
-        installer.install(python, *wanted)
+        installer.install(python, *options, *wanted)
     except subprocess.CalledProcessError as error:
         said = "\n".join(map(excerpt, error.stderr.splitlines()[-10:]))
         raise ConfigError(
             f"`requirements` could not be installed. Give one file or package a line.\n{said}"
         ) from None
-    os.environ["OLOPROOF_PYTHON"] = str(python)
 
 
 class JobLog(TerminalObserver):

@@ -1,6 +1,7 @@
 """Gate a pull request: run the candidate, and compare it with its base. Or relay a fork's run."""
 
 import dataclasses
+from contextlib import nullcontext
 
 from msgspec.structs import replace
 
@@ -128,6 +129,8 @@ def _run_and_compare(
     stored, merging = base.baseline, job.inputs.shard == "merge"
     candidate = merge_shards(job, suite) if merging else aim(job, suite, sha, base.built_from)
     if url := job.inputs.baseline_url:
+        if stored and "raw_outputs" not in job.egress(suite.outline):
+            _require_marks(suite.outline.policy, stored.run)
         live = _LiveBaseline(url, suite, candidate, base, options)
         if stored and not live.replaces(stored.run):
             terms = replace(terms, live_cases=len(live.lacking))
@@ -137,6 +140,17 @@ def _run_and_compare(
         options = dataclasses.replace(options, baseline=baseline)
     run = candidate if isinstance(candidate, Run) else run_suite(candidate, options)
     return _compare(run, suite, base, options), terms
+
+
+def _require_marks(policy: Policy, stored: Run) -> None:
+    """Refuse a rule whose mark is withheld, which a live baseline would silently stand in for."""
+    for rule in policy.rules:
+        if rule.against == "best" and rule.metric in withheld_metrics(stored):
+            raise ConfigError(
+                f"{rule.place}: rule `{rule.id}`: the values of `{rule.metric}` are withheld from "
+                "baselines, so its best is not kept. Allow `raw_outputs` in `egress`, or remove "
+                "`against`."
+            )
 
 
 def _compare(run: Run, suite: Suite | None, base: ComparisonBase, options: RunOptions) -> Result:
@@ -222,10 +236,11 @@ class _LiveBaseline:
         """Call the deployment as the base branch does: by its `system` block, and its function."""
         on_base, options, candidate = self._base.source.suite, self._options, self._candidate
         system = on_base.config.system if on_base else None
-        if system and not system.http:
-            options = dataclasses.replace(options, system_files=self._base.source.check_out())
         aimed = candidate if isinstance(candidate, Suite) else None
-        live = run_live_baseline(suite, self._url, aimed, options, system)
+        is_function = system and not system.http
+        with self._base.source.checked_out() if is_function else nullcontext() as files:
+            options = dataclasses.replace(options, system_files=files)
+            live = run_live_baseline(suite, self._url, aimed, options, system)
         if isinstance(candidate, Run) and candidate.system.target == live.system.target:
             raise ConfigError(
                 "The shards called `baseline-url` itself. Give them the candidate's URL."

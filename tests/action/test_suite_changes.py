@@ -1,6 +1,8 @@
 """A pull request that changes the measure itself."""
 
 import json
+import shutil
+import zipfile
 
 import pytest
 
@@ -322,6 +324,64 @@ def test_a_functions_live_baseline_runs_the_base_branchs_code(repo, project, ser
     assert (step.code, step.result["baseline_metrics"]["correct"]["estimate"]) == (1, 1)
     assert {key for call in candidate.calls for key in call.json} == {"number"}
     assert repo.pull_request(candidate_url=mains.url, baseline_url=mains.url).code == 2
+
+
+@pytest.mark.parametrize("editable", [False, True])
+def test_a_live_baseline_does_not_import_what_was_installed_from_the_change(
+    repo, project, serve, tmp_path, editable
+):
+    project.write("client.py", CLIENT)
+    built = "" if editable else "from wire import version\n"
+    project.write("src/wire/__init__.py", f"{built}FIELD = 'n'")
+    project.write("check.py", "from wire import is_right")
+    project.suite(count=3, rules=[NONE_BREAK], system={"callable": "client:answer"})
+    repo.commit()
+    is_right = "is_right = lambda sample: sample.output == sample.expected"
+    project.write("src/wire/__init__.py", f"{built}FIELD = 'number'\n{is_right}")
+    check = {"type": "python", "criterion": "new", "callable": "check:is_right"}
+    project.config(system={"callable": "client:answer"}, evaluators=[ANSWER_IS_RIGHT, check])
+
+    def install(workspace):
+        if editable:
+            (tmp_path / "site").symlink_to(workspace / "src")
+        else:
+            shutil.copytree(workspace / "src", tmp_path / "site")
+            (tmp_path / "site/wire/version.py").touch()
+
+    mains, candidate = (serve(lambda request: {"answer": request.json.get("n")}) for _ in range(2))
+    urls = {"candidate_url": candidate.url, "baseline_url": mains.url}
+    step = repo.start(repo.propose(), {"PYTHONPATH": str(tmp_path / "site")}, install, **urls)[1]()
+    assert (step.code, step.result["baseline_metrics"]["correct"]["estimate"]) == (1, 1)
+
+
+@pytest.mark.slow
+def test_a_live_baseline_has_the_base_branchs_requirements(repo, project, serve):
+    for version, field in ((1, "n"), (2, "number")):
+        with zipfile.ZipFile(project.root / f"wire-{version}-py3-none-any.whl", "w") as wheel:
+            wheel.writestr("wire.py", f"FIELD = '{field}'")
+            about = f"Metadata-Version: 2.1\nWheel-Version: 1.0\nName: wire\nVersion: {version}\n"
+            for name, text in {"METADATA": about, "WHEEL": about, "RECORD": ""}.items():
+                wheel.writestr(f"wire-{version}.dist-info/{name}", text)
+    project.write("client.py", CLIENT)
+    project.write("requirements.txt", "./wire-1-py3-none-any.whl")
+    project.suite(count=3, rules=[NONE_BREAK], system={"callable": "client:answer"})
+    repo.commit()
+    project.write("requirements.txt", "./wire-2-py3-none-any.whl")
+    mains, candidate = (serve(lambda request: {"answer": request.json.get("n")}) for _ in range(2))
+    step = repo.pull_request(
+        candidate_url=candidate.url, baseline_url=mains.url, requirements="requirements.txt"
+    )
+    assert (step.code, step.result["baseline_metrics"]["correct"]["estimate"]) == (1, 1)
+
+
+def test_a_live_baseline_does_not_stand_in_for_a_best_that_is_withheld(repo, project, good, serve):
+    size = {"id": "size", "type": "mean", "source": "output.answer", "range": [0, 10]}
+    rule = {"id": "best", "metric": "size", "kind": "non_inferiority", "margin": 9}
+    rule |= {"direction": "max", "against": "best"}
+    project.suite(good.url, rules=[rule], metrics=[size], egress=[])
+    assert repo.push().code == 0
+    step = repo.pull_request(baseline_url=serve(answering()).url)
+    assert (step.code, "its best is not kept" in repo.comment) == (2, True)
 
 
 def test_a_live_baseline_at_the_candidates_own_url_is_refused(repo, project, good):
