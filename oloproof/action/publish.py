@@ -17,7 +17,7 @@ from oloproof.github.artifacts import run_facts, runs_on_same_files
 from oloproof.github.client import DeniedError, GitHubError, Stamp, annotate
 from oloproof.github.commits import Conclusion, Status, StatusState, add_check, set_status
 from oloproof.github.pulls import StickyComment, read_pull
-from oloproof.model.result import Result
+from oloproof.model.result import Decision, Result
 from oloproof.model.run import Run
 from oloproof.report.escape import code, plain, plain_lines, shorten
 from oloproof.report.figures import counted
@@ -99,8 +99,17 @@ def _blocked_by_results(result: Result) -> bool:
         decision.effect == "block"
         and decision.state != "MANUAL_REVIEW"
         and decision.reason not in ("no_baseline", "baseline_outdated")
+        and not _has_too_few_cases(decision, result)
         for decision in result.decisions
     )
+
+
+def _has_too_few_cases(decision: Decision, result: Result) -> bool:
+    """Whether a rule is unsettled although every call passed, so that no run could do better."""
+    rule, level = decision.rule, result.metrics[decision.rule.metric]
+    is_perfect = level.passed == level.observed and level.estimate == 1 and not level.missing
+    wants_passes = not rule.lower_is_better and rule.kind != "equivalence"
+    return decision.reason.startswith("interval_overlaps") and is_perfect and wants_passes
 
 
 def unaffected(job: Job, stamp: Stamp, *notes: str) -> Outcome:

@@ -214,7 +214,7 @@ def test_four_shards_decide_as_one_run_does(repo, project, good, serve):
     worse = serve(answering(wrong=set(range(0, 42, 3))))
     merged = sharded(repo, repo.propose(), [4, 2, 3, 1], candidate_url=worse.url)
     assert [status["state"] for status in repo.state.statuses] == ["pending", "failure"]
-    whole = repo.run(repo.propose(), candidate_url=worse.url)
+    whole = repo.run(repo.propose(2), candidate_url=worse.url)
     assert merged.code == whole.code == 1
     for part in ("metrics", "baseline_metrics", "differences", "decisions", "broke"):
         assert merged.result[part] == whole.result[part]

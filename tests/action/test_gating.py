@@ -13,7 +13,7 @@ from tests.fakes.github import openapi
 from tests.fakes.github.artifact_service import runtime_token
 from tests.fakes.github.server import READ, TOKEN
 from tests.support.action import DECLARED_INPUTS, Repository, unpack
-from tests.support.project import NO_FAILURES, NONE_BREAK, answering
+from tests.support.project import ANSWER_IS_RIGHT, NO_FAILURES, NONE_BREAK, answering
 from tests.support.service import Reply
 
 
@@ -250,3 +250,27 @@ def test_no_root_owned_file_is_left_in_the_workspace(repo, project):
     assert step.code == 0
     assert (step.workspace / "made/deep/environment").exists()
     assert {path.lstat().st_uid for path in step.workspace.rglob("*")} == {1001}
+
+
+def test_a_conversation_that_ends_in_the_wrong_state_is_blocked(repo, project, serve):
+    def shop(turns_kept):
+        said = {}
+
+        def answer(request):
+            if request.method == "GET":
+                return {"order": said[request.path.rpartition("/")[2]][:turns_kept][-1]}
+            said.setdefault(request.json["session"], []).append(request.json["message"])
+            return {"text": "Noted."}
+
+        return serve(answer).url
+
+    turns = {order: ["A refund, please", order] for order in ("A-1", "B-2", "C-3")}
+    project.cases({"input": {"turns": t}, "expected": {"order": o}} for o, t in turns.items())
+    body = {"session": "{{session}}", "message": "{{turn}}"}
+    http = {"turns": "input.turns", "body": body, "after": {"url": "/sessions/{{session}}"}}
+    check = ANSWER_IS_RIGHT | {"field": "state.order", "expected_field": "order"}
+    project.config(shop(2), http, evaluators=[check], replicates="auto", egress=[])
+    project.policy(NONE_BREAK)
+    assert (repo.push().code, repo.pull_request().code) == (0, 0)
+    step = repo.pull_request(candidate_url=shop(1))
+    assert (step.code, len(step.result["broke"]), "A refund" in repo.comment) == (1, 3, False)

@@ -79,6 +79,7 @@ def test_add_cases_when_baseline_url_is_set(repo, project, good, serve):
     project.cases(numbered_cases(30 + more))
     worse = serve(answering(wrong=range(30, 60)))
     assert repo.pull_request(candidate_url=worse.url, baseline_url=live.url).code == 1
+    project.write("prompt.txt", "Count carefully.")
     assert repo.pull_request(baseline_url=live.url).code == 0
 
 
