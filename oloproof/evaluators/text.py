@@ -46,6 +46,7 @@ from oloproof.secrets import excerpt
 from oloproof.settings import Lower, SettingError
 
 MAX_CLASSES = 1000
+_NUMBER_HINT = "the number is inside a text: add `extract: last_number`"
 
 # No leading zeros: `0042` is a code, not the number 42.
 _NUMERAL = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
@@ -229,7 +230,7 @@ def _text_hint(text: str, reference: Any, equality: Equality) -> str | None:
         return "reasoning comes before the answer: add `extract: after_reasoning`"
     if (number := last_number(text)) is not ABSENT:
         if _same_number(number, reference):
-            return "the number is inside a text: add `extract: last_number`"
+            return _NUMBER_HINT
         if isinstance(reference, str) and "####" in reference and number == last_number(reference):
             return "add `extract: last_number` and `expected_extract: last_number`"
     if isinstance(reference, str) and reference.strip() and holds_phrase(text, reference):
@@ -274,7 +275,7 @@ class Number(ReferenceEvaluator):
             margin = f" ± {float(allowed):g}" if allowed else ""
             verdict = failed(f"expected {wanted}{margin}, got {shown(value)}")
             if given is None and isinstance(value, str) and last_number(value) is not ABSENT:
-                return with_hint(verdict, "the number is inside a text: add `extract: last_number`")
+                return with_hint(verdict, _NUMBER_HINT)
             if isinstance(value, dict | list):
                 return with_hint(verdict, "the output is not one number: set `field` to its path")
             return verdict

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, Self
 
 from msgspec.structs import replace
 from pydantic import Field, model_validator
 
-from oloproof.evaluators.base import Grader, GradingContext, ReferenceEvaluator
+from oloproof.evaluators.base import Checker, Grader, GradingContext, ReferenceEvaluator
 from oloproof.evaluators.search import words
 from oloproof.files import ProjectFiles
 from oloproof.judges.endpoint import Endpoint, ModelSettings, token_count
@@ -140,7 +140,7 @@ class WordErrorRate(ReferenceEvaluator):
                     "words. Split the case."
                 )
 
-    def checker(self, files: ProjectFiles) -> Callable[[Any, Sample], Verdict]:
+    def checker(self, files: ProjectFiles) -> Checker:
         return lambda value, sample: _score(words(self._reference(sample)), words(value))
 
     def absent(self, output: Any) -> Verdict:

@@ -2,6 +2,8 @@
 
 The answers are written into the cases, so only the grading is compared. Oloproof runs its whole
 command, with its store and its intervals. Each tool must reach the same mean over the cases.
+A peer has a job if it ships a metric or a command for it. Embeddings need a model, so they are
+timed among the features.
 """
 
 import json
