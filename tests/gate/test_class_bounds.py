@@ -10,6 +10,7 @@ from oloproof.gate.decide import decide
 from oloproof.model.case import MISSING, PASSED, Attempt, Execution, Verdict
 from oloproof.model.policy import Inference, Policy, Rule
 from oloproof.model.run import Metric
+from tests.support.edits import edited
 from tests.support.runs import RATE, run_of
 
 
@@ -75,11 +76,11 @@ def test_with_repeats_a_precision_is_ruled_out_where_the_mean_is_shown_to_differ
     assert bound.lower == pytest.approx(lower, abs=2e-4)
 
 
-def macro(pairs, kind, weights):
+def macro(pairs, kind, weights, labels="ab"):
     """The macro average under each row of `weights`, which has a column for each case."""
     true, given = (np.array([pair[at] for pair in pairs]) for at in (0, 1))
     scores = []
-    for label in set(true):
+    for label in labels:
         hits = weights @ ((true == label) & (given == label))
         own, predicted = weights @ (true == label), weights @ (given == label)
         scores.append(
@@ -112,11 +113,48 @@ def test_a_macro_average_is_a_bootstrap_with_one_imagined_case_at_its_worst(kind
 
 
 @pytest.mark.parametrize("kind", ["precision", "recall", "f1"])
-def test_no_answer_to_the_missing_calls_leaves_a_macro_interval(kind):
-    _, lower, upper = figures(classified(AFTER + ["b?"] * 6, kind))
-    worst, best = (figures(classified(AFTER + [pair] * 6, kind)) for pair in ("ba", "bb"))
-    assert worst[1] - 0.06 < lower < worst[1] + 0.005
-    assert upper == pytest.approx(best[2], abs=0.005)
+@pytest.mark.parametrize(("true", "other", "count"), [("a", "b", 6), ("b", "a", 6), ("a", "b", 1)])
+def test_no_answer_to_the_missing_calls_leaves_a_macro_interval(kind, true, other, count):
+    found, worst, best = (
+        figures(classified(AFTER + [true + given] * count, kind)) for given in ("?", other, true)
+    )
+    assert -0.005 < worst[1] - found[1] < 0.012 * count
+    assert found[2] == pytest.approx(best[2], abs=0.005)
+
+
+def test_swapping_the_sides_mirrors_a_change_however_the_draws_lean():
+    labels = "abcdefgh"
+    right = [label * 2 for label in labels for _ in range(3)]
+    flawed = [
+        pair[0] + labels[at // 3 - 1] if at % 3 == 0 else pair for at, pair in enumerate(right)
+    ]
+    runs = classified(right, "precision"), classified(flawed, "precision")
+    estimate, lower, upper = figures(*runs)
+    assert figures(*reversed(runs)) == pytest.approx((-estimate, -upper, -lower))
+
+
+def test_the_change_in_one_labels_f1_imagines_an_error_that_harms_that_label_once():
+    weights = np.random.default_rng(1).standard_exponential((3000, 61))
+    draws = [
+        macro([*AFTER, after], "f1", weights, "a") - macro([*BEFORE, before], "f1", weights, "a")
+        for after, before in [("ab", "aa"), ("ba", "bb")]
+    ]
+    _, lower, _ = figures(classified(AFTER, "f1", "a"), classified(BEFORE, "f1", "a"))
+    assert lower == pytest.approx(np.quantile(np.min(draws, axis=0), 0.05), abs=0.008)
+
+
+def test_the_corners_of_an_average():
+    assert figures(classified(["aa", "bb"], "precision"))[0] == 1
+    # Half of a call's weight is still a class with a hit.
+    assert figures(classified(["aab", "bbb"], "precision"))[0] == pytest.approx((1 + 2 / 3) / 2)
+    assert figures(classified(["aa"], "f1"), classified(["a?"], "f1")) == (None, -1, 1)
+    failed = Attempt(Execution(), {"m": Verdict("failed", predicted="a")})
+    run = edited(classified(["aa", "aa"], "precision", "a"), [0], attempts=(failed,))
+    assert figures(run)[0] == 1
+
+
+def test_one_labels_recall_leaves_out_the_cases_with_no_reference():
+    assert figures(edited(classified(["aa", "ab"], "recall", "a"), [1], excluded=("m",)))[0] == 1
 
 
 def test_repeats_and_groups_do_not_narrow_a_macro_interval():

@@ -177,3 +177,13 @@ def test_a_relative_change_holds_the_change_in_the_mean_and_may_be_unbounded():
     assert measured([1] * 19 + [181], [1] * 20, TIME, RELATIVE).upper == pytest.approx(9, abs=0.01)
     few = measured([0, 2], [1, 1], TIME, RELATIVE)
     assert (few.missing, few.lower, few.upper) == (0, -1, math.inf)
+
+
+def test_a_quantile_with_nothing_observed_has_no_estimate_and_no_change():
+    assert measured([None], None, MEDIAN).estimate is None
+    assert measured([None], [1], MEDIAN).estimate is None
+
+
+def test_an_estimate_stays_within_what_the_missing_calls_leave_possible():
+    # The one observed case lost, and the other cannot lose, so the loss is at most a half.
+    assert measured([0, None], [1, 0]).estimate == -0.5

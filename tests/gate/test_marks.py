@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from oloproof.gate.decide import decide
 from oloproof.gate.history import extend_history
-from oloproof.model.case import Attempt, Execution, Verdict
+from oloproof.model.case import Attempt, Execution, MediaItem, Verdict
 from oloproof.model.policy import Inference, Override, Policy, Rule
 from oloproof.model.run import Metric
 from tests.support.edits import edited, sliced
@@ -160,3 +160,44 @@ def test_a_metric_with_no_mark_does_not_cost_the_next_its_own():
     runs = [replace(run_of(passing(count)), metrics=metrics) for count in (12, 10)]
     baseline = chain(*runs, rules=(Rule("fast", "time", max=9), BEST))
     assert short_of_mark(run_of(passing(0)), baseline) == pytest.approx(0.6)
+
+
+def test_a_mark_with_repeats_counts_them_all_for_traffic():
+    assert short_of_mark(run_of([(0, 0)]), chain(run_of([(1, 0)]), run_of([(0, 0)]))) == 0.5
+
+
+def test_the_mark_outlasts_baselines_that_lack_some_cases_or_all():
+    runs = passing(10), passing(17), [(), *passing(17)[1:]], [None] * 20
+    baseline = chain(*(run_of(values, replicates=1) for values in runs))
+    assert mark_level(baseline) == pytest.approx(16 / 19)
+
+
+def test_a_metric_that_the_baseline_lacks_has_no_mark():
+    baseline = chain(run_of([1]))
+    run = run_of([1], replace(RATE, id="new", source="new", version="v2"))
+    assert decide(run, Policy((replace(BEST, metric="new"),)), baseline).gate == "BLOCK"
+
+
+def test_only_the_mark_of_a_rule_that_cannot_be_overridden_is_stored_as_firm():
+    marks = [chain(run_of([1]), rules=(rule,)).history.marks[0] for rule in (BEST, SOFT, HOLDS)]
+    assert [mark.firm for mark in marks] == [True, False, False]
+
+
+@pytest.mark.parametrize("metric", [SCORE, Metric("m", "score", "output.cost", "v1", high=10)])
+@pytest.mark.parametrize("first", [7, None])
+def test_a_case_whose_input_file_was_swapped_is_not_paired_with_the_mark(metric, first):
+    def call(file, value):
+        media = (MediaItem("image", "image/png", "a.png", file, 1, "input", "a"),)
+        execution = Execution(media=media, measures={"output.cost": value})
+        return Attempt(execution, {"m": Verdict("scored", value)})
+
+    def run(file, *values):
+        steady = edited(run_of([values] * 2, metric), [1], attempts=(call("other", 5),) * 2)
+        return edited(steady, [0], attempts=tuple(call(file, value) for value in values))
+
+    rule = replace(BEST, direction="min")
+    baseline = chain(run("old", first, 7), run("old", 5, 5), rules=(rule,))
+    decisions = (
+        decide(run(f, 5, 5), Policy((rule,)), baseline).decisions[0] for f in ("old", "new")
+    )
+    assert [decision.bounds.unpaired for decision in decisions] == [0, 1]

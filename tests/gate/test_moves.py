@@ -6,8 +6,9 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
+from oloproof.gate.columns import PairedRuns
 from oloproof.gate.decide import decide
-from oloproof.gate.moves import failures_to_confirm
+from oloproof.gate.moves import failures_to_confirm, moves_on
 from oloproof.model.policy import Inference, Policy, Rule
 from tests.support.edits import edited, sliced
 from tests.support.runs import MEDIAN, RATE, SCORE, run_of
@@ -64,6 +65,18 @@ def test_confirming_calls_add_to_a_cases_record():
     assert [decision.state for decision in result.decisions] == [FAIL, PASS]
 
 
+def test_a_case_that_the_baseline_lacks_cannot_break():
+    assert decide(run_of([0, 1]), Policy(), run_of([None, 1])).broke == ()
+
+
+def test_a_case_that_passed_once_is_no_suspect_whatever_its_further_calls_do():
+    further = run_of([(0,) * 30]).cases[0].attempts
+    run = edited(run_of([1, 0], auto=True), [0], confirmations=further)
+    moves = moves_on(PairedRuns(run, run_of([(1,) * 5] * 2, auto=True)), "m")
+    assert moves.could_have_broken.tolist() == [False, True]
+    assert moves.needed.tolist() == [0, failures_to_confirm(5, 5, 2)]
+
+
 def in_halves(values, metric=RATE, **fields):
     """A run whose first ten cases are slice x."""
     return sliced(run_of(values, metric, **fields), **{f"c{n}": "x" for n in range(10)})
@@ -71,7 +84,7 @@ def in_halves(values, metric=RATE, **fields):
 
 EACH = Rule("r", "m", min=0.5, for_each="s")
 EACH_HOLDS = Rule("r", "m", "non_inferiority", margin=0.05, for_each="s")
-GOOD = [1] * 20
+GOOD, NONE_FAILS = [1] * 20, (PASS, "no_slice_fails", "allow")
 
 
 def test_two_slices_and_the_whole_share_the_error():
@@ -83,7 +96,17 @@ def test_two_slices_and_the_whole_share_the_error():
 @pytest.mark.parametrize(
     ("rule", "run", "baseline", "outcome"),
     [
-        (EACH, in_halves([0, 1] * 10), None, (PASS, "no_slice_fails", "allow")),
+        (EACH, edited(in_halves(GOOD), range(10), excluded=("m",)), None, NONE_FAILS),
+        (EACH_HOLDS, sliced(run_of([*GOOD, 1]), c20="new"), sliced(run_of(GOOD)), NONE_FAILS),
+        (EACH, in_halves([None, *[0, 1] * 20]), None, NONE_FAILS),
+        (EACH_HOLDS, in_halves(GOOD * 2), in_halves([None] + [1] * 39), NONE_FAILS),
+        (
+            replace(NO_BREAK, for_each="s", block_on=(FAIL,), max_missing_fraction=0.5),
+            in_halves([None, *GOOD[1:]]),
+            in_halves(GOOD),
+            (OPEN, "missing_could_change_outcome", "block"),
+        ),
+        (EACH, in_halves([0, 1] * 10), None, NONE_FAILS),
         (EACH, in_halves([None] * 10 + GOOD * 10), None, (OPEN, "no_observations", "block")),
         (
             EACH,
@@ -125,7 +148,7 @@ def test_two_slices_and_the_whole_share_the_error():
             replace(NO_BREAK, for_each="s", max_regressions=1),
             in_halves([0, *GOOD[2:], 0]),
             in_halves(GOOD),
-            (PASS, "no_slice_fails", "allow"),
+            NONE_FAILS,
         ),
         (
             replace(EACH, block_on=()),
@@ -166,3 +189,22 @@ def test_a_baseline_that_was_cut_short_passes_no_slice_that_looks_bad(rounds, sp
 def test_a_slice_has_collapsed_only_if_it_surely_got_much_worse(metric, before, after, collapsed):
     result = decide(in_halves(after + GOOD, metric), Policy(), in_halves(before + GOOD, metric))
     assert result.collapsed == ((("m", "s=x"),) if collapsed else ())
+
+
+@pytest.mark.parametrize(
+    ("rule", "fields", "baseline"),
+    [
+        (replace(EACH, inference=Inference(about="these_cases")), {"budget_spent": True}, None),
+        (
+            replace(EACH_HOLDS, inference=Inference(about="these_cases"), max_missing_fraction=0.2),
+            {"budget_spent": True},
+            in_halves([None] + [1] * 39),
+        ),
+        (EACH_HOLDS, {}, in_halves([None] + [1] * 39, budget_spent=True)),
+    ],
+)
+def test_a_spent_budget_passes_slices_that_look_fine_and_lack_one_pair_at_most(
+    rule, fields, baseline
+):
+    run = sliced(run_of(GOOD * 2, **fields), c0="x", c1="x", c2="x", c3="x", c4="x", c5="x")
+    assert decide(run, Policy((rule,)), baseline).decisions[0].effect == "allow"

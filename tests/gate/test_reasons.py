@@ -57,6 +57,9 @@ ALWAYS_BLOCK = [
     (FLOOR, holed(2, MIXED, budget_spent=True), None, OPEN, "budget_spent"),
     (HOLDS, run_of(GOOD, REWRITTEN), BASE, REVIEW, "baseline_not_regradable"),
     (HOLDS, reworded(BASE, 2), BASE, REVIEW, "baseline_not_regradable"),
+    (HOLDS, reworded(BASE, 20), BASE, REVIEW, "baseline_not_regradable"),
+    (HOLDS, run_of(GOOD, replace(JUDGED, version="v2")), BASE, OPEN, "evaluator_not_validated"),
+    (FLOOR, run_of([(0, None), (1, None), *[(0, 1)] * 18]), None, OPEN, "too_many_missing"),
 ]
 BLOCK_BY_DEFAULT = [
     (FLOOR, run_of(BAD), None, FAIL, "upper_bound_below_minimum"),
@@ -144,7 +147,6 @@ def test_a_spent_budget_is_blamed_only_where_more_calls_could_help(rule, run, re
 def test_a_judge_that_is_not_validated_hides_no_block_and_may_be_allowed():
     lenient = replace(HOLDS, block_on=())
     assert ruling(lenient, run_of(GOOD, JUDGED)) == (OPEN, "no_baseline", "block")
-    assert ruling(lenient, run_of(GOOD, replace(JUDGED, version="v2")), BASE)[2] == "block"
     allowed = decided(replace(FLOOR, require_validated_evaluators=False), run_of(GOOD, JUDGED))
     assert (allowed.state, allowed.unvalidated) == (PASS, True)
 
@@ -268,3 +270,33 @@ def test_added_cases_rescue_no_slice_and_no_rule_that_only_warns_of_doubt():
     assert ruling(replace(FLOOR, block_on=(OPEN,)), *doubtful)[::2] == (OPEN, "block")
     stopped = run_of([0, 0, 1] * 3 + GOOD * 2, status="stopped_early"), run_of([1] * 9)
     assert ruling(replace(FLOOR, block_on=(FAIL,)), *stopped)[::2] == (OPEN, "block")
+
+
+def test_a_value_outside_the_range_blocks_only_the_rules_that_see_it():
+    run = sliced(run_of([11, *GOOD], SCORE), c0="x")
+    assert ruling(replace(FLOOR, min=0, scope=("s", "other")), run)[0] == PASS
+
+
+def test_an_override_warns_even_where_the_policy_warns_of_nothing():
+    rule = replace(
+        FLOOR, overridable=True, requires_manual_review=True, block_on=(FAIL,), warn_on=()
+    )
+    assert ruling(rule, run_of(BAD), override=Override("ada", "why"))[::2] == (FAIL, "warn")
+
+
+def test_an_accepted_change_to_a_suite_with_no_rule_decides_nothing():
+    result = decide(run_of([1]), Policy(), BASE, GateOptions(accepted_by="ada"))
+    assert (result.gate, [d.effect for d in result.decisions]) == ("UNDECIDED", ["allow"])
+
+
+@pytest.mark.parametrize(
+    ("rule", "base", "effect"),
+    [
+        (FLOOR, GOOD, "allow"),
+        (replace(FLOOR, min=None, max=0.5), [0, 0], "allow"),
+        (FLOOR, [0, 0], "block"),
+    ],
+)
+def test_after_an_early_stop_base_cases_block_only_if_they_lean_to_fail(rule, base, effect):
+    run = run_of(base + (BAD if rule.max else GOOD), status="stopped_early")
+    assert ruling(rule, run, run_of([1] * len(base)))[2] == effect
