@@ -1,7 +1,7 @@
 """Get a judge's verdict on every labelled output, and write the validation file."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from itertools import chain
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from oloproof.engine.grading import Grading
 from oloproof.engine.loop import run_to_end, work_through
 from oloproof.evaluators.base import GradingContext
-from oloproof.files import media_root, write_file
+from oloproof.files import ProjectFiles, media_root, write_file
 from oloproof.judges.agreement import agree, agreement_of, passes, people_agreement
 from oloproof.judges.files import (
     LabelRow,
@@ -33,6 +33,7 @@ from oloproof.judges.rubric import RubricJudge
 from oloproof.media.files import media_file
 from oloproof.model.case import Case, CaseRecord, Execution, MediaRole, Usage, Verdict
 from oloproof.model.errors import ConfigError
+from oloproof.model.policy import Policy
 from oloproof.model.run import Metric, Observer, Run
 from oloproof.model.validation import ValidationReport, Value
 from oloproof.model.values import digest
@@ -52,7 +53,7 @@ class _Output(NamedTuple):
 
 
 def validate_judge(
-    suite: Suite, criterion: str, observer: Observer | None = None, runs: Sequence[Run] = ()
+    suite: Suite, criterion: str, observer: Observer | None = None, runs: Iterable[Run] = ()
 ) -> ValidationReport:
     """Compare the suite's judge with the labels, and write the outcome, accepted or not.
 
@@ -88,16 +89,15 @@ def validate_judge(
     _write_verdicts(suite, metric, rows, known_bad, values)
     causes = Counter(verdict.failure.cause for verdict in verdicts.values() if verdict.failure)
     return replace(
-        read_report(suite, criterion),
+        read_report(files, metric, suite.outline.policy),
         judge_error=causes.most_common(1)[0][0] if causes else "",
         run_outdated=bool(latest and not latest.source_like(metric)),
         searched=True,
     )
 
 
-def read_report(suite: Suite, criterion: str) -> ValidationReport:
-    """What the files say about the suite's judge. Nothing is called or written."""
-    files, metric = suite.files, judged_metric(suite.outline, criterion)
+def read_report(files: ProjectFiles, metric: Metric, policy: Policy) -> ValidationReport:
+    """What the files say about this version of a judge. Nothing is called or written."""
     label_rows = read_label_rows(metric, files)
     labels = agreed_labels(metric, label_rows)
     rows = read_rows(VerdictRow, files, validation_file(metric))
@@ -109,11 +109,10 @@ def read_report(suite: Suite, criterion: str) -> ValidationReport:
         if not agree(metric, label, row.verdict)
     ]
     uncompared = {r.key: r.case for r in label_rows if r.key in labels and r.key not in keys}
-    required = suite.outline.policy.agreement_for(criterion)
     return ValidationReport(
-        criterion,
+        metric.id,
         metric.version,
-        agreement_of(read_validation(metric, files), required),
+        agreement_of(read_validation(metric, files), policy.agreement_for(metric.id)),
         disagreed=tuple(row.case for row in disagreed),
         skipped=tuple(row.case for row in compared if row.key not in labels),
         disputed=tuple(row.case for row in compared if labels.get(row.key, "") is None),
@@ -126,7 +125,7 @@ def read_report(suite: Suite, criterion: str) -> ValidationReport:
         ),
         disagreed_keys=tuple(row.key for row in disagreed),
         between_people=people_agreement(metric, history_of(label_rows)),
-        files=(files.label(labels_file(criterion)), files.label(validation_file(metric))),
+        files=(files.label(labels_file(metric.id)), files.label(validation_file(metric))),
     )
 
 

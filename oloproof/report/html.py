@@ -7,11 +7,13 @@ retrieved passages in rank order. Where two answers differ, the words are marked
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
+from msgspec.structs import replace
 
 from oloproof.model.case import Attempt, CaseRecord
 from oloproof.model.result import CaseMove, Result
@@ -56,15 +58,12 @@ class CaseView(NamedTuple):
     """The case's address, when it is served."""
     remote: dict[str, str] = {}
     """Attributes that tell the page's script how to get the case from a collector."""
+    preferences: frozenset[str] = frozenset()
+    """The criteria whose score says which side won."""
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:
-        return _calls(self.record)
-
-
-def _calls(record: CaseRecord) -> tuple[Attempt, ...]:
-    """The replicates, and then the calls that were made to confirm a break."""
-    return record.all_attempts
+        return self.record.all_attempts
 
 
 def case_view(
@@ -76,7 +75,22 @@ def case_view(
 ) -> CaseView:
     """`criteria` and `usual` choose the replicate, as in `telling_attempt`."""
     slots = content_slots(record, run) | note_slots(record)
-    return CaseView(record, slots, run.withheld, telling_attempt(record, criteria, usual), limit)
+    attempt = telling_attempt(record, criteria, usual)
+    return CaseView(record, slots, run.withheld, attempt, limit, preferences=_preferences(run))
+
+
+def _preferences(run: Run) -> frozenset[str]:
+    return frozenset(metric.id for metric in run.metrics if metric.kind == "preference")
+
+
+def without_preferences(old: CaseRecord, run: Run) -> CaseRecord:
+    """A baseline's case without `run`'s preferences, which belong to the candidate's side."""
+    names = _preferences(run)
+    attempts = (
+        replace(attempt, verdicts={k: v for k, v in attempt.verdicts.items() if k not in names})
+        for attempt in old.attempts
+    )
+    return replace(old, attempts=tuple(attempts))
 
 
 def content_slots(record: CaseRecord, run: Run) -> Slots:
@@ -88,7 +102,7 @@ def content_slots(record: CaseRecord, run: Run) -> Slots:
         slots = {name: lines_of(value) for name, value in values.items() if value is not ABSENT}
         if turns := (run.system_settings or {}).get("http.turns"):
             asked = lookup(values, turns)
-    for number, attempt in enumerate(_calls(record)):
+    for number, attempt in enumerate(record.all_attempts):
         if "raw_outputs" not in run.withheld and not attempt.execution.failure:
             output = attempt.execution.output
             rankings = rankings_in(output, case.expected if case else ABSENT, run.metrics)
@@ -99,7 +113,7 @@ def content_slots(record: CaseRecord, run: Run) -> Slots:
 def note_slots(record: CaseRecord) -> Slots:
     """What the evaluators said, and what went wrong."""
     notes: Slots = {}
-    for number, attempt in enumerate(_calls(record)):
+    for number, attempt in enumerate(record.all_attempts):
         if failure := attempt.execution.failure:
             notes[f"error/{number}"] = [Line("", failure.detail)]
         for name, verdict in attempt.verdicts.items():
@@ -150,7 +164,8 @@ def report_html(result: Result) -> str:
     def listed(move: CaseMove) -> Listed:
         before = None
         if baseline and move.before:
-            before = case_view(move.before, baseline, MAX_REPORTED_TEXT, move.criteria, usual=True)
+            old = without_preferences(move.before, run)
+            before = case_view(old, baseline, MAX_REPORTED_TEXT, move.criteria, usual=True)
         after = case_view(move.after, run, MAX_REPORTED_TEXT, move.criteria)
         return Listed(move.criteria, after, before, movement(move))
 
@@ -313,9 +328,19 @@ def _differences(text: str, other: str) -> list[Span]:
     middle, their_middle = own[start : len(own) - tail], theirs[start : len(theirs) - tail]
     spans = [("".join(middle), True)]
     if len(middle) + len(their_middle) <= _MAX_WORDS_COMPARED:
-        steps = SequenceMatcher(str.isspace, middle, their_middle, autojunk=False).get_opcodes()
+        steps = SequenceMatcher(None, middle, their_middle, autojunk=False).get_opcodes()
         spans = [("".join(middle[first:last]), tag != "equal") for tag, first, last, _, _ in steps]
-    return [("".join(own[:start]), False), *spans, ("".join(own[len(own) - tail :]), False)]
+    return [
+        ("".join(own[:start]), False),
+        *_joined(spans),
+        ("".join(own[len(own) - tail :]), False),
+    ]
+
+
+def _joined(spans: list[Span]) -> list[Span]:
+    """Make one mark of those that only spaces part."""
+    stretches = groupby(spans, key=lambda span: span[1] or span[0].isspace())
+    return [("".join(text for text, _ in stretch), differs) for differs, stretch in stretches]
 
 
 def _cut(spans: list[Span], limit: int) -> list[Span]:

@@ -5,9 +5,10 @@ import re
 import socket
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from secrets import compare_digest, token_urlsafe
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 from urllib.parse import urlencode
 
 from starlette.applications import Starlette
@@ -21,10 +22,11 @@ from oloproof.judges import labels
 from oloproof.judges.validation import read_report, validate_judge
 from oloproof.model.case import MediaItem
 from oloproof.model.errors import ConfigError, OloproofError
-from oloproof.model.run import Run
+from oloproof.model.run import Metric, Run
 from oloproof.model.validation import Draw, Label, ValidationReport
 from oloproof.report.html import TEMPLATES
 from oloproof.secrets import describe_error, excerpt
+from oloproof.suite.policy import load_policy, project_files
 from oloproof.suite.suite import load_suite
 from oloproof.workbench import labelling, pages
 from oloproof.workbench.library import Library, NotFoundError, NotReadyError, project_library
@@ -168,6 +170,14 @@ _CHECKED_WITH_PAGE = 2_000_000
 """A larger file is checked when the browser asks for it, so that it does not hold the page up."""
 
 
+class _Validated(NamedTuple):
+    """The suite's judge and the labels as they were when it was validated, and the outcome."""
+
+    metric: Metric
+    history: list[Label]
+    report: ValidationReport
+
+
 class Workbench(Site):
     """The site on one machine. It has no sign-in, and reads the project's own files."""
 
@@ -177,7 +187,7 @@ class Workbench(Site):
     def __init__(self, library: Library, config: Path, by: str) -> None:
         self.library, self._config, self._by = library, config, by
         self._root = config.absolute().parent
-        self._validated: dict[str, tuple[list[Label], ValidationReport]] = {}
+        self._validations: dict[str, Future[_Validated]] = {}
         # Where the system does not say who is asking, only the printed link lets a browser in.
         self.key = "" if _SOCKET_TABLES[0].exists() else token_urlsafe()
 
@@ -213,21 +223,35 @@ class Workbench(Site):
         return pages.file_response(visit.request, record, visit.run, self._config)
 
     def validate(self, visit: Visit) -> Response:
-        """Validate the judge, and go on to a page that the browser can come back to."""
-        criterion = visit.asked("criterion")
-        runs = [self.library.load(run.id) for run in (visit.run, visit.baseline) if run]
-        history = self.labels(visit.run, criterion)
-        report = validate_judge(load_suite(self._config), criterion, runs=runs)
-        self._validated[criterion] = history, report
+        """Start to validate the judge, and go on to the page that waits for the outcome."""
+        criterion, shown = visit.asked("criterion"), [visit.run, visit.baseline]
+
+        def validate() -> _Validated:
+            suite, history = load_suite(self._config), self.labels(visit.run, criterion)
+            runs = (self.library.load(run.id) for run in shown if run)
+            report = validate_judge(suite, criterion, runs=runs)
+            return _Validated(labels.judged_metric(suite.outline, criterion), history, report)
+
+        if criterion not in self._validations or self._validations[criterion].done():
+            self._validations[criterion] = self.library.start(validate)
         return RedirectResponse(visit.again(), 303)
 
     def validation(self, visit: Visit) -> Response:
-        """The outcome of the last validation or, once the labels change, what the files say."""
-        criterion = visit.asked("criterion")
-        history, report = self._validated.get(criterion, (None, None))
-        if report is None or history != self.labels(visit.run, criterion):
-            report = read_report(load_suite(self._config), criterion)
-        return labelling.validation_page(visit, report)
+        """The outcome of the last validation or, once the labels change, what the files say.
+
+        Before any validation, the judge is the run's. Loading the suite's would take too long.
+        """
+        review, files = labelling.Review(visit), project_files(self._config)
+        metric = review.metric
+        if work := self._validations.get(metric.id):
+            self.library.wait_for(work, visit.run, "Comparing the judge with the labels.")
+            if work.exception():
+                self._validations.pop(metric.id, None)  # The error is shown once.
+            metric, history, report = work.result()
+            if history == review.all_labels:
+                return labelling.validation_page(visit, review, report)
+        report = read_report(files, metric, load_policy(files))
+        return labelling.validation_page(visit, review, report)
 
 
 def _key_cookie(request: Request) -> str:

@@ -46,7 +46,8 @@ class Review:
         self.size = visit.number("sample", DEFAULT_SAMPLE, MAX_SAMPLE)
         self.sample = self.drawn[: self.size]
         keys = {draw.key for draw in self.drawn}
-        self.history = [x for x in visit.site.labels(visit.run, self.metric.id) if x.key in keys]
+        self.all_labels = visit.site.labels(visit.run, self.metric.id)
+        self.history = [label for label in self.all_labels if label.key in keys]
         self.labels = standing(self.history)
 
     def link(self, path: str = "/review", **query: object) -> str:
@@ -114,7 +115,7 @@ class Review:
         if self.metric.kind != "preference":
             return [own]
         baseline = library.own_baseline(visit.run)
-        position = library.position_of(baseline.id, record.id, draw.position) if baseline else None
+        position = library.position_of(baseline, record.id, draw.position) if baseline else None
         if baseline and position is not None:
             old = library.case(baseline.id, position)
             if pair := labels.pair_of(record, old, draw):
@@ -226,8 +227,7 @@ def label(visit: Visit) -> Response:
     return RedirectResponse(review.link(at=MAX_SAMPLE + 1 if correcting else start), 303)
 
 
-def validation_page(visit: Visit, report: ValidationReport) -> Response:
-    review = Review(visit)
+def validation_page(visit: Visit, review: Review, report: ValidationReport) -> Response:
     further = report.agreement.more_labels or FURTHER
     return visit.page(
         "validation.html",

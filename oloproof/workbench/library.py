@@ -13,18 +13,20 @@ from typing import Any, TypeVar
 from unicodedata import normalize
 
 import msgspec
+import numpy as np
 from msgspec import Raw, msgpack
 from msgspec.structs import asdict, replace
 
 from oloproof.engine import comparison
+from oloproof.files import ProjectFiles
 from oloproof.gate.rule_kinds import check_rules
-from oloproof.judges.files import with_validations
+from oloproof.judges.files import FOLDER, with_validations
 from oloproof.judges.labels import draw_sample
 from oloproof.model.case import CaseRecord, Verdict
 from oloproof.model.errors import ConfigError
 from oloproof.model.policy import Policy
 from oloproof.model.result import Result
-from oloproof.model.run import Alignment, Run, RunStatus, SystemInfo
+from oloproof.model.run import Alignment, Metric, Run, RunStatus, SystemInfo
 from oloproof.model.validation import Draw
 from oloproof.model.values import ABSENT, Record, as_json, digest, texts_in
 from oloproof.report.escape import quote
@@ -191,6 +193,7 @@ class Library:
         self._headers: dict[str, Run] = {}
         self._checksums: dict[str, int] = {}
         self._listings: dict[str, Listing] = {}
+        self._validated: dict[str, tuple[object, tuple[Metric, ...]]] = {}
 
     def close(self) -> None:
         for pool in (self._foreground, self._background):
@@ -251,20 +254,29 @@ class Library:
             return record
         raise NotFoundError("This run has no such case.")
 
-    def position_of(self, run_id: str, case_id: str, likely: int = 0) -> int | None:
-        """Find a case by its id. Ids have no index, so the `likely` position is tried first."""
-        for guess in (f"AND position = {likely:d}", ""):
-            query = f"SELECT position {_CASES_OF_RUN} AND id = ? {guess}"
-            if rows := self._rows(run_id, query, case_id):
-                return int(rows[0][0])
-        return None
+    def position_of(self, run: Run, case_id: str, likely: int = 0) -> int | None:
+        """Find a case by its id: at the `likely` position, or else by the checksums of the ids."""
+
+        def checksums() -> bytes:
+            found = np.zeros(self.size(run.id), np.uint32)
+            for position, name in self._rows(run.id, f"SELECT position, id {_CASES_OF_RUN}"):
+                found[position] = zlib.crc32(name.encode())
+            return found.tobytes()
+
+        def guesses() -> Iterator[int]:
+            yield likely
+            kept = np.frombuffer(self._kept(run, "ids", (), bytes, checksums), np.uint32)
+            yield from np.flatnonzero(kept == zlib.crc32(case_id.encode())).tolist()
+
+        query = f"SELECT 1 {_CASES_OF_RUN} AND position = ? AND id = ?"
+        return next((at for at in guesses() if self._rows(run.id, query, at, case_id)), None)
 
     def overview(self, run: Run, baseline: Run | None, wait_s: float | None = 0.01) -> Overview:
         """Decide `run` as `oloproof gate` would, but without calling a model."""
         policy = run.policy
         if self._config:
             files = project_files(self._config)
-            run = replace(run, metrics=with_validations(run.metrics, files))
+            run = replace(run, metrics=self._with_validations(run.metrics, files))
             policy = _fitting(comparison.present_policy(run, files), run)
 
         def build() -> Overview:
@@ -297,6 +309,29 @@ class Library:
         self.listings()
         with suppress(NotReadyError, ConfigError):
             self.overview(run, self.own_baseline(run), wait_s=None)
+
+    def start(self, work: Callable[[], T]) -> Future[T]:
+        """Begin work that someone is waiting for."""
+        return self._foreground.submit(work)
+
+    def wait_for(self, work: Future[T], run: Run, doing: str, wait_s: float | None = 0.01) -> None:
+        """Wait for work on a small run. For a large one, raise NotReadyError after `wait_s`."""
+        is_small = self.size(run.id) <= _QUICKLY_READ
+        if not wait([work], None if wait_s and is_small else wait_s).done:
+            raise NotReadyError(doing)
+
+    def _with_validations(
+        self, metrics: tuple[Metric, ...], files: ProjectFiles
+    ) -> tuple[Metric, ...]:
+        """The labels are read again only when a file changes, since many runs share them."""
+        stats = (path.stat() for path in files.root.glob(f"{FOLDER}/*/*.jsonl"))
+        state = sorted((stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in stats)
+        key = digest(metrics)
+        known, validated = self._validated.get(key, (None, metrics))
+        if known != state:
+            validated = with_validations(metrics, files)
+            self._validated[key] = state, validated
+        return validated
 
     def _decide(self, run: Run, baseline: Run | None, policy: Policy) -> Overview:
         unlike = baseline is not None and not (
@@ -357,9 +392,7 @@ class Library:
             if work is None or (wait_s != 0 and work.cancel()):
                 pool = self._background if wait_s == 0 else self._foreground
                 work = self._building[key] = pool.submit(build_and_keep)
-        size = self.size(run.id)
-        if not wait([work], None if wait_s and size <= _QUICKLY_READ else wait_s).done:
-            raise NotReadyError(f"Reading {size:,} cases. This is done once.")
+        self.wait_for(work, run, f"Reading {self.size(run.id):,} cases. This is done once.", wait_s)
         if work.exception():
             self._building.pop(key, None)
         return msgpack.decode(work.result(), type=kind)

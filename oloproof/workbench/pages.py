@@ -27,7 +27,14 @@ from oloproof.model.errors import (
 from oloproof.model.run import Alignment, Run
 from oloproof.model.values import digest, lookup, texts_in
 from oloproof.report.escape import shorten
-from oloproof.report.html import MAX_REPORTED_TEXT, MAX_TEXT, CaseView, Listed, case_view
+from oloproof.report.html import (
+    MAX_REPORTED_TEXT,
+    MAX_TEXT,
+    CaseView,
+    Listed,
+    case_view,
+    without_preferences,
+)
 from oloproof.report.plot import history_charts, history_of
 from oloproof.report.view import telling_attempt
 from oloproof.suite.suite import read_config
@@ -156,7 +163,7 @@ def case(visit: Visit) -> Response:
 
 
 def case_by_id(visit: Visit) -> Response:
-    position = visit.site.library.position_of(visit.run.id, visit.asked("id"))
+    position = visit.site.library.position_of(visit.run, visit.asked("id"))
     if position is None:
         raise NotFoundError("This run has no such case.")
     return RedirectResponse(visit.link(f"/cases/{position}"), 303)
@@ -171,13 +178,14 @@ def _before(
 ) -> CaseView | None:
     """The baseline's case with the same id and input, graded as the run was."""
     library, baseline = visit.site.library, visit.baseline
-    if baseline is None or (found := library.position_of(baseline.id, record.id, position)) is None:
+    if baseline is None or (found := library.position_of(baseline, record.id, position)) is None:
         return None
     if not record.same_input(old := library.case(baseline.id, found)):
         return None
     regraded = visit.overview.regraded_near(position)
     run = replace(visit.run, cases=(record,), alignment=Alignment(baseline.id, regraded))
     graded = PairedRuns(run, replace(baseline, cases=(old,))).baseline_case(0) or old
+    graded, old = (without_preferences(case, run) for case in (graded, old))
     # A collector has only the baseline's own reasons, which do not belong to the new verdicts.
     view = visit.view(baseline, found, graded, criteria, limit, graded.attempts != old.attempts)
     return view._replace(attempt=telling_attempt(graded, criteria, usual=True))

@@ -60,6 +60,8 @@ _MIGRATIONS = [
 ]
 """The script at each index takes a workspace from that version to the next."""
 
+_decode_label = msgspec.json.Decoder(Label).decode
+
 
 def _hashed(secret: str) -> str:
     return sha256(secret.strip().encode()).hexdigest()
@@ -153,8 +155,12 @@ class Records:
         found = defaultdict(list)
         query = "SELECT criterion, run, weighted, label FROM labels WHERE project = ?"
         for criterion, run_id, weighted, label in self._run(f"{query} ORDER BY rowid", project):
-            found[criterion, run_id, bool(weighted)].append(msgspec.json.decode(label, type=Label))
+            found[criterion, run_id, bool(weighted)].append(_decode_label(label))
         return found
+
+    def labels_on(self, project: str, criterion: str) -> list[Label]:
+        query = "SELECT label FROM labels WHERE (project, criterion) = (?, ?) ORDER BY rowid"
+        return [_decode_label(label) for (label,) in self._run(query, project, criterion)]
 
     def _text(self, query: str, *values: object) -> str | None:
         return next((text for (text,) in self._run(query, *values)), None)

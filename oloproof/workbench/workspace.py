@@ -88,8 +88,7 @@ class Workspace(Site):
         return attributes
 
     def labels(self, run: Run, criterion: str) -> list[Label]:
-        batches = self.records.labels(run.project).items()
-        return [label for (name, _, _), found in batches if name == criterion for label in found]
+        return self.records.labels_on(run.project, criterion)
 
     def save_label(self, run: Run, criterion: str, drawn: Sequence[Draw], label: Label) -> None:
         self.records.add_label(run, criterion, label)

@@ -25,6 +25,7 @@ def shown(lines, others, limit=1500):
         ("refund in 30 days by card", "refund in 14 days by post", "refund in [30] days by [card]"),
         ("it is safe", "it is not safe", "it is []safe"),
         ("返金は三十日以内", "返金は十四日以内", "返金は[三]十[]日以内"),
+        ("late, and we cannot say", "late and it will come", "late[,] and [we cannot say]"),
         ("the same", "the same", "the same"),
     ],
 )

@@ -65,6 +65,25 @@ def build_studio(project, serve, hostile=False, **keys):
     return run_id(project)
 
 
+def build_judged(project, serve):
+    """Two scoring judges and a pairwise one. Returns the id of a run that has a baseline."""
+
+    def judge(seen):
+        return Said(json.dumps({"rationale": "because", "score": 1, "winner": "A"}))
+
+    model = {"provider": "openai_compatible", "model": "m", "rubric_text": "Be clear."}
+    model["base_url"] = serve(Compatible(judge)).url + "/v1"
+    evaluators = [
+        {"type": "rubric_judge", "criterion": "clear", "scale": [1, 5], **model},
+        {"type": "rubric_judge", "criterion": "deep", "scale": [0, 100], **model},
+        {"type": "pairwise_judge", "criterion": "better", **model},
+    ]
+    rule = {"id": "no-worse", "metric": "clear", "kind": "non_inferiority", "margin": 1}
+    project.suite(serve(lambda _: {"answer": "earlier"}).url, 8, [rule], evaluators=evaluators)
+    old = run_id(project, "--out", "base.json")
+    return run_id(project, "--url", serve(lambda _: {"answer": "later"}).url, "--baseline", old)
+
+
 def run_id(project, *options):
     finished = project.cli("run", "--json", *options)
     assert "run_id" in finished.out, finished

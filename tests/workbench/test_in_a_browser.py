@@ -1,20 +1,20 @@
 """What people do, in headless Chromium and Firefox."""
 
 import base64
-import json
 import re
 import socket
+import threading
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.fakes.providers import Compatible, Said
 from tests.support.browser import new_page, serving
 from tests.support.media import image_bytes, transcoded, video_bytes, wav_bytes
 from tests.support.project import Project
 from tests.workbench.studio import (
     MARKUP,
     PRIVATE,
+    build_judged,
     build_studio,
     labels_by_person,
     labels_in,
@@ -92,6 +92,10 @@ def test_from_a_run_to_a_failed_case_its_media_twenty_labels_and_a_validated_jud
     page.locator(".file img").click()
     expect(page.locator("img:fullscreen")).to_be_visible()
     page.locator(".file img").click()
+    expect(page.locator("img:fullscreen")).to_have_count(0)
+    page.locator(".file img").press("Enter")
+    expect(page.locator("img:fullscreen")).to_be_visible()
+    page.keyboard.press("Enter")
     press(page, "ArrowRight")
     expect(page.locator("h1")).to_contain_text("shot-5")
 
@@ -145,20 +149,7 @@ def test_two_browsers_labelling_at_once_lose_nothing(project, serve, team, page,
 def test_scores_and_preferences_are_given_and_corrected_by_keyboard(
     project, serve, workbench, page
 ):
-    def judge(seen):
-        return Said(json.dumps({"rationale": "because", "score": 1, "winner": "A"}))
-
-    model = {"provider": "openai_compatible", "model": "m", "rubric_text": "Be clear."}
-    model["base_url"] = serve(Compatible(judge)).url + "/v1"
-    evaluators = [
-        {"type": "rubric_judge", "criterion": "clear", "scale": [1, 5], **model},
-        {"type": "rubric_judge", "criterion": "deep", "scale": [0, 100], **model},
-        {"type": "pairwise_judge", "criterion": "better", **model},
-    ]
-    rule = {"id": "no-worse", "metric": "clear", "kind": "non_inferiority", "margin": 1}
-    project.suite(serve(lambda _: {"answer": "earlier"}).url, 8, [rule], evaluators=evaluators)
-    old = run_id(project, "--out", "base.json")
-    run = run_id(project, "--url", serve(lambda _: {"answer": "later"}).url, "--baseline", old)
+    run = build_judged(project, serve)
     page.goto(f"{workbench('--by', 'ada').base_url}/runs/{run}")
 
     tab_to(page, "Review better")
@@ -166,6 +157,7 @@ def test_scores_and_preferences_are_given_and_corrected_by_keyboard(
     for _ in range(8):
         shown = page.locator(".panels").inner_text()
         assert not re.search("(?i)before|after|baseline|because", shown)
+        assert sorted(page.locator("mark").all_inner_texts()) == ["earlier", "later"]
         sides.add(side := "a" if shown.index("later") < shown.index("earlier") else "b")
         choose(page, side)
     assert sides == {"a", "b"}
@@ -411,3 +403,30 @@ def test_no_page_is_wider_than_a_phone(project, serve, workbench, page):
     for url in [site, *(f"{site}/runs/{run}{path}" for path in paths)]:
         page.goto(url)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, url
+
+
+def test_on_a_phone_every_tab_is_in_view_and_a_collected_pair_is_marked(project, serve, team, page):
+    run = build_judged(project, serve)
+    team.cli("push", run)
+    team.collect()
+    page.set_viewport_size({"width": 360, "height": 740})
+    sign_in(page, team, f"/runs/{run}/review?criterion=better")
+    expect(page.locator("mark")).to_have_count(2)
+    for tab in page.locator(".tabs a").all():
+        box = tab.bounding_box()
+        assert box["x"] + box["width"] <= 360, tab.inner_text()
+
+
+def test_the_focus_stays_while_the_list_of_runs_reloads_itself(project, serve, workbench, page):
+    called, release = threading.Event(), threading.Event()
+    project.suite(serve(lambda _: called.set() or release.wait(120)).url)
+    running = project.start("run")
+    try:
+        assert called.wait(60)
+        page.goto(str(workbench().base_url))
+        page.locator(".run").focus()
+    finally:
+        release.set()
+        running.wait()
+    expect(page.locator(".run")).to_contain_text("10 failed")
+    expect(page.locator(".run")).to_be_focused()

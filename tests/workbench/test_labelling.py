@@ -114,3 +114,24 @@ def test_the_validation_page_names_the_real_cause_and_next_step(
     assert "Validated: the judge" in validated
     assert "another version of the judge, so run it again" in validated
     assert "Label 4 more" not in validated
+
+
+def test_the_validation_page_follows_the_labels_without_loading_the_suite(
+    project, serve, workbench
+):
+    run = f"/runs/{build_studio(project, serve)}"
+    web, queue = workbench("--by", "ada"), f"{run}/review?criterion=faithful&sample=20"
+    while case_on(page := web.get(queue)):
+        answer(web, page, truth(page))
+    assert "Blocked" in words(web.get(run))
+    validated = validate(web, queue)
+    assert "Allowed" in words(web.get(run))
+
+    (project.root / "cases.jsonl").unlink()
+    first = web.get(queue.replace("/review", "/label") + "&output=1")
+    wrong = {"pass": "fail", "fail": "pass"}[truth(first)]
+    answer(web, first, wrong)
+    listed = f"Disagreed {case_on(first)} ada: {wrong} the judge: {truth(first)}"
+    assert listed in words(web.get(validated.url))
+    assert "cases.jsonl" in words(validate(web, queue))
+    assert listed in words(web.get(validated.url))

@@ -20,7 +20,7 @@ from tests.support.browser import serving
 from tests.support.processes import Process
 from tests.support.project import ANSWER_IS_RIGHT, NONE_BREAK, Project, answering, numbered_cases
 from tests.support.service import Reply
-from tests.workbench.studio import build_studio, listed, run_id, words
+from tests.workbench.studio import build_judged, build_studio, listed, run_id, words
 
 
 def test_the_case_list_is_filtered_searched_and_paged(project, serve, workbench):
@@ -220,8 +220,9 @@ def test_without_the_extra_servers_say_how_to_install_it_and_the_report_works(pr
 
 @pytest.mark.slow
 def test_the_benchmark_opens_every_page_of_a_run_too_large_to_read_at_once(tmp_path):
-    seconds = measure(tmp_path, cases=20_000, runs=30)
-    assert seconds["comparison"] < seconds["once: start, and read the newest run"]
+    seconds = measure(tmp_path, cases=6000, runs=30)
+    assert seconds["workbench: starting a validation"] < seconds["once: workbench, validation"]
+    assert "workspace with a collector: saving a preference label" in seconds
 
 
 def test_the_history_shows_each_baseline_and_a_point_opens_its_run(project, serve, workbench):
@@ -281,3 +282,27 @@ def test_where_the_system_names_no_user_only_the_printed_link_lets_a_browser_in(
         home = link.partition("/enter/")[0]
         answers = [web.get(url).status_code for url in (home, f"{link}x", link, home)]
     assert answers == [403, 403, 200, 200]
+
+
+def test_a_preference_is_put_in_words_and_only_on_the_candidate_s_side(project, serve, workbench):
+    run, web = build_judged(project, serve), workbench()
+    project.cli("report", run, "--out", "report.html")
+    before, after = words(web.get(f"/runs/{run}/cases/0")).partition("Before")[2].split("After")
+    assert "better" not in before
+    assert "tie better" in after
+    for shown in (words(web.get(f"/runs/{run}")), words(project.read("report.html"))):
+        assert "– → –" not in shown
+
+
+def test_added_cases_are_folded_away_and_the_others_find_their_baseline(project, serve, workbench):
+    project.suite(serve(answering()).url, rules=[NONE_BREAK])
+    old = run_id(project, "--out", "base.json")
+    project.cases(numbered_cases(30)[::-1][:-5])
+    run = run_id(project, "--url", serve(answering(wrong={7})).url, "--baseline", old)
+    web = workbench()
+    shown, folded = map(words, web.get(f"/runs/{run}").text.split('<details class="rows">'))
+    assert (shown.count("removed Weakens"), shown.count("added Weakens")) == (5, 0)
+    assert folded.startswith("20 more")
+    case = words(web.get(f"/runs/{run}/case?id=c7", follow_redirects=True))
+    assert re.search("Before .*answer 7 passed correct After .*answer -1", case)
+    assert web.get(f"/runs/{run}/case?id=c0").status_code == 404

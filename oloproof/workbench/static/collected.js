@@ -135,6 +135,7 @@ export async function showCollected() {
     for (const figure of region.querySelectorAll("[data-file]")) files.push(outcome(figure, showFile(fetching, figure)));
   }
   await Promise.all(texts);
-  for (const after of document.querySelectorAll(".before + .after[data-withheld]")) markDifference(after.previousElementSibling, after);
+  const secondOfPair = ":is(.before + .after, .blind > :last-child)[data-withheld]";
+  for (const second of document.querySelectorAll(secondOfPair)) markDifference(second.previousElementSibling, second);
   return (await Promise.all([...texts, ...files])).every(Boolean);
 }

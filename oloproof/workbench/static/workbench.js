@@ -9,6 +9,7 @@ addEventListener("keydown", (event) => {
   const typing = event.target.closest("input:not([type=number]), select");
   // A key that is held down must not label cases that nobody has looked at.
   if (modified || seeking || typing || event.repeat) return;
+  if (event.key === "Enter" && event.target.matches(".file img")) event.target.click();
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
   document.querySelector(`[data-key="${CSS.escape(key)}"]`)?.click();
 });
@@ -35,6 +36,11 @@ addEventListener("click", ({ target }) => {
   if (document.fullscreenElement) document.exitFullscreen();
   else target.requestFullscreen();
 });
+
+// A list that is still being worked out reloads itself, so the focus goes back to where it was.
+const place = (link) => `${location.href} ${link.href}`;
+addEventListener("pagehide", () => sessionStorage.setItem("focus", place(document.activeElement)));
+[...document.querySelectorAll(".run")].find((link) => place(link) === sessionStorage.getItem("focus"))?.focus({ preventScroll: true });
 
 const localFiles = [...document.querySelectorAll(".file:has([src])")].map(showLocalFile);
 const seen = (await Promise.all([showCollected(), ...localFiles])).every(Boolean);
