@@ -6,8 +6,8 @@ import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, contextmanager, suppress
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from unicodedata import normalize
@@ -54,8 +54,8 @@ _BLOCK = 100
 _STATES = ("passed", "failed", "missing")
 
 Regraded = dict[str, dict[str, tuple[Verdict, ...]]]
-Moves = dict[int, tuple[tuple[str, ...], str]]
-"""By position, the criteria on which a case moved, and how it did."""
+Move = tuple[tuple[str, ...], str]
+"""The criteria on which a case moved, and how it did."""
 
 
 class NotFoundError(ConfigError):
@@ -84,8 +84,12 @@ class Overview(Record, frozen=True):
         """The values that a filter such as `slice` can take."""
         return [value for known, value in self.lists if known == name]
 
-    def moves_in(self, name: str) -> Moves:
-        return msgpack.decode(self.moves[name], type=Moves) if name in self.moves else {}
+    def moves_in(self, name: str, positions: Sequence[int]) -> dict[int, Move]:
+        """How each of these cases moved, as far as the list with this name says."""
+        known = msgpack.decode(self.moves[name], type=dict[int, Raw]) if name in self.moves else {}
+        return {
+            n: msgpack.decode(known[n], type=Move) if n in known else ((), "") for n in positions
+        }
 
     def confusion_tables(self) -> list[Confusions]:
         return msgpack.decode(self.confusions, type=list[Confusions])
@@ -186,18 +190,14 @@ class Library:
     def __init__(self, folders: Sequence[Path], config: Path | None = None) -> None:
         """With a `config`, runs are decided by the policy and the validations beside it."""
         self.folders, self._config = folders, config
-        # Background work has its own thread, so that it never delays a page that is being opened.
-        self._foreground, self._background = ThreadPoolExecutor(3), ThreadPoolExecutor(1)
+        # Background work has its own turn, so that it never delays a page that is being opened.
+        self._foreground, self._background = threading.Semaphore(3), threading.Semaphore(1)
         self._building: dict[str, Future[bytes]] = {}
         self._lock, self._of_thread = threading.Lock(), threading.local()
         self._headers: dict[str, Run] = {}
         self._checksums: dict[str, int] = {}
         self._listings: dict[str, Listing] = {}
         self._validated: dict[str, tuple[object, tuple[Metric, ...]]] = {}
-
-    def close(self) -> None:
-        for pool in (self._foreground, self._background):
-            pool.shutdown(cancel_futures=True)
 
     def run_ids(self) -> list[str]:
         """Newest first."""
@@ -312,7 +312,7 @@ class Library:
 
     def start(self, work: Callable[[], T]) -> Future[T]:
         """Begin work that someone is waiting for."""
-        return self._foreground.submit(work)
+        return _in_turn(self._foreground, work)
 
     def wait_for(self, work: Future[T], run: Run, doing: str, wait_s: float | None = 0.01) -> None:
         """Wait for work on a small run. For a large one, raise NotReadyError after `wait_s`."""
@@ -390,8 +390,8 @@ class Library:
         with self._lock:
             work = self._building.get(key)
             if work is None or (wait_s != 0 and work.cancel()):
-                pool = self._background if wait_s == 0 else self._foreground
-                work = self._building[key] = pool.submit(build_and_keep)
+                turns = self._background if wait_s == 0 else self._foreground
+                work = self._building[key] = _in_turn(turns, build_and_keep)
         self.wait_for(work, run, f"Reading {self.size(run.id):,} cases. This is done once.", wait_s)
         if work.exception():
             self._building.pop(key, None)
@@ -417,6 +417,22 @@ class Library:
                 yield opened[key]
 
 
+def _in_turn(turns: threading.Semaphore, work: Callable[[], T]) -> Future[T]:
+    """Do `work` in a thread. Unlike a pool's, it does not keep a stopped server from exiting."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        with turns:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work())
+                except Exception as error:
+                    future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
 def _fitting(policy: Policy, run: Run) -> Policy:
     """`policy`, or the run's own if that one names a metric which the run does not have."""
     try:
@@ -437,4 +453,4 @@ def project_library(config: Path, run_files: Sequence[Path]) -> Iterator[Library
             with Store(folders[-1]) as store:
                 for path in run_files:
                     store.add_run(read_run(path))
-        yield cleanup.enter_context(closing(Library(folders, config)))
+        yield Library(folders, config)

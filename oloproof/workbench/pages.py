@@ -1,5 +1,6 @@
 """The pages of runs and cases, and a case's files, converted if a browser needs that."""
 
+import math
 import subprocess
 from collections import Counter
 from collections.abc import Sequence
@@ -70,12 +71,12 @@ def run(visit: Visit) -> Response:
     library, overview = visit.site.library, visit.overview
     summary = overview.summary
     telling = [name for name in overview.moves if name not in ("fixed", "flaky")]
-    previews = []
-    for name in [name for name in telling if summary.lists[name].count] or ["failed"]:
-        moves, listed = overview.moves_in(name), {}
-        first = overview.positions(name)[:PREVIEWED]
+    names, previews = [name for name in telling if summary.lists[name].count] or ["failed"], []
+    for name in names:
+        first = overview.positions(name)[: math.ceil(PREVIEWED / len(names))]
+        moves, listed = overview.moves_in(name, first), {}
         for position, record in library.cases(visit.run.id, first).items():
-            criteria, movement = moves.get(position, ((), ""))
+            criteria, movement = moves[position]
             after = visit.view(visit.run, position, record, criteria)
             before = _before(visit, position, record, criteria)
             listed[position] = Listed(criteria, after, before, movement)
@@ -111,7 +112,7 @@ def cases(visit: Visit) -> Response:
     page, overview = visit.page_of(_filtered(visit), ROWS_PER_PAGE), None
     with suppress(NotReadyError):
         overview = visit.overview
-    moves = overview.moves_in(visit.asked("show")) if overview else {}
+    moves = overview.moves_in(visit.asked("show"), page.items) if overview else {}
     chosen = (visit.asked("criterion"),) if visit.asked("criterion") else ()
     records, rows = library.cases(run.id, page.items), {}
     for position, record in records.items():
@@ -149,7 +150,8 @@ def case(visit: Visit) -> Response:
     record, positions = visit.site.library.case(visit.run.id, position), list(_filtered(visit))
     rank = positions.index(position) if position in positions else None
     moved = [name for name in overview.moves if position in overview.positions(name)]
-    story = [(overview.summary.lists[name], *overview.moves_in(name)[position]) for name in moved]
+    lists = overview.summary.lists
+    story = [(lists[name], *overview.moves_in(name, [position])[position]) for name in moved]
     criteria = story[0][1] if story else ()
     return visit.page(
         "case.html",

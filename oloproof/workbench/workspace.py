@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -160,9 +159,9 @@ def serve_workspace(folder: Path, listener: Listener, url: str | None) -> None:
         route(site, f"POST {API}/collectors", site.take_collector),
     ]
     app = application(site, own_routes)
+    site.library.listings()  # Read every run's name now, so that the first page need not.
     show(f"The workspace is at {address}")
     if not site.records.people():
         command = f"oloproof workspace add NAME --data {shlex.quote(str(folder.absolute()))}"
         tell(f"Nobody can sign in yet. Make a token with `{command}`.")
-    with closing(site.library):
-        listener.serve(app)
+    listener.serve(app)

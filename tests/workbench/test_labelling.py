@@ -1,10 +1,13 @@
 """The review queue and the validation page, over HTTP."""
 
 import re
+import threading
 from html import unescape
 
+import httpx
 import pytest
 
+from tests.support.browser import serving
 from tests.support.project import Project
 from tests.workbench.studio import (
     answer,
@@ -135,3 +138,19 @@ def test_the_validation_page_follows_the_labels_without_loading_the_suite(
     assert listed in words(web.get(validated.url))
     assert "cases.jsonl" in words(validate(web, queue))
     assert listed in words(web.get(validated.url))
+
+
+def test_a_workbench_stops_at_once_although_a_validation_waits_for_the_judge(project, serve):
+    queue = f"/runs/{build_studio(project, serve)}/review?criterion=faithful"
+    called, release = threading.Event(), threading.Event()
+    slow = serve(lambda _: called.set() or release.wait(60)).url
+    edited = project.read("oloproof.yaml").replace("a sharp picture", "a crisp picture")
+    project.write("oloproof.yaml", re.sub(r"http://[\d.:]+", slow, edited))
+    try:
+        with serving(project, "workbench") as url, httpx.Client(base_url=url) as web:
+            label_next(web, queue)
+            page = queue.replace("/review", "/validation")
+            assert web.post(page, headers={"Origin": url}).status_code == 303
+            assert called.wait(60)
+    finally:
+        release.set()

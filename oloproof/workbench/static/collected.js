@@ -132,7 +132,9 @@ export async function showCollected() {
       ({ slots }) => fillSlots(region, slots) || !needed || tell("egress had withheld it from the collector's copy too."),
       (error) => !needed || tell(error.message),
     ));
-    for (const figure of region.querySelectorAll("[data-file]")) files.push(outcome(figure, showFile(fetching, figure)));
+    // Where the notice gives the reason, each file does not repeat it.
+    const found = () => fetching.catch((error) => Promise.reject(needed ? new Error("no collector sent it.") : error));
+    for (const figure of region.querySelectorAll("[data-file]")) files.push(outcome(figure, showFile(found(), figure)));
   }
   await Promise.all(texts);
   const secondOfPair = ":is(.before + .after, .blind > :last-child)[data-withheld]";
