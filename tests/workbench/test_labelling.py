@@ -1,7 +1,7 @@
 """The review queue and the validation page, over HTTP."""
 
+import os
 import re
-import threading
 from html import unescape
 
 import httpx
@@ -140,17 +140,9 @@ def test_the_validation_page_follows_the_labels_without_loading_the_suite(
     assert listed in words(web.get(validated.url))
 
 
-def test_a_workbench_stops_at_once_although_a_validation_waits_for_the_judge(project, serve):
-    queue = f"/runs/{build_studio(project, serve)}/review?criterion=faithful"
-    called, release = threading.Event(), threading.Event()
-    slow = serve(lambda _: called.set() or release.wait(60)).url
-    edited = project.read("oloproof.yaml").replace("a sharp picture", "a crisp picture")
-    project.write("oloproof.yaml", re.sub(r"http://[\d.:]+", slow, edited))
-    try:
-        with serving(project, "workbench") as url, httpx.Client(base_url=url) as web:
-            label_next(web, queue)
-            page = queue.replace("/review", "/validation")
-            assert web.post(page, headers={"Origin": url}).status_code == 303
-            assert called.wait(60)
-    finally:
-        release.set()
+def test_a_validation_that_is_still_reading_delays_neither_its_form_nor_a_stop(project, serve):
+    page = f"/runs/{build_studio(project, serve)}/validation?criterion=faithful"
+    (project.root / "cases.jsonl").unlink()
+    os.mkfifo(project.root / "cases.jsonl")  # Reading it never ends.
+    with serving(project, "workbench") as url:
+        assert httpx.post(url + page, headers={"Origin": url}, trust_env=False).status_code == 303
