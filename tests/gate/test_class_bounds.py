@@ -147,7 +147,7 @@ def test_the_corners_of_an_average():
     assert figures(classified(["aa", "bb"], "precision"))[0] == 1
     # Half of a call's weight is still a class with a hit.
     assert figures(classified(["aab", "bbb"], "precision"))[0] == pytest.approx((1 + 2 / 3) / 2)
-    assert figures(classified(["aa"], "f1"), classified(["a?"], "f1")) == (None, -1, 1)
+    assert figures(classified(["aa"], "f1", "a"), classified(["a?"], "f1", "a")) == (None, -1, 1)
     failed = Attempt(Execution(), {"m": Verdict("failed", predicted="a")})
     run = edited(classified(["aa", "aa"], "precision", "a"), [0], attempts=(failed,))
     assert figures(run)[0] == 1

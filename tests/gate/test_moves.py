@@ -98,6 +98,27 @@ def test_two_slices_and_the_whole_share_the_error():
     [
         (EACH, edited(in_halves(GOOD), range(10), excluded=("m",)), None, NONE_FAILS),
         (EACH_HOLDS, sliced(run_of([*GOOD, 1]), c20="new"), sliced(run_of(GOOD)), NONE_FAILS),
+        (EACH_HOLDS, sliced(run_of([*GOOD, None]), c20="new"), sliced(run_of(GOOD)), NONE_FAILS),
+        (
+            EACH_HOLDS,
+            in_halves([None, *GOOD]),
+            in_halves([1, *GOOD], budget_spent=True),
+            NONE_FAILS,
+        ),
+        (
+            EACH_HOLDS,
+            edited(
+                sliced(run_of([None, 1, *GOOD * 2]), c0="x", c1="x"), [0, 1], input_digest="new"
+            ),
+            sliced(run_of([1, 1, *GOOD * 2])),
+            (OPEN, "too_many_missing", "block"),
+        ),
+        (
+            replace(NO_BREAK, for_each="s", block_on=()),
+            in_halves(GOOD, replace(RATE, judged=True)),
+            in_halves(GOOD),
+            (OPEN, "evaluator_not_validated", "warn"),
+        ),
         (EACH, in_halves([None, *[0, 1] * 20]), None, NONE_FAILS),
         (EACH_HOLDS, in_halves(GOOD * 2), in_halves([None] + [1] * 39), NONE_FAILS),
         (
