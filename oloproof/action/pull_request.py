@@ -14,7 +14,7 @@ from oloproof.action.artifacts import (
     merge_shards,
     store_shard,
 )
-from oloproof.action.baseline import ComparisonBase, find_comparison_base
+from oloproof.action.base_suite import ComparisonBase, find_comparison_base
 from oloproof.action.commands import review_digest, with_approvals
 from oloproof.action.event import Gating, Recording, Relaying, aim, prepare
 from oloproof.action.job import Job, JobLog, Subject, definition_of

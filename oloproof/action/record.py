@@ -12,7 +12,8 @@ from oloproof.action.artifacts import (
     store_artifact,
     store_shard,
 )
-from oloproof.action.baseline import BaseSuite, find_baseline
+from oloproof.action.base_suite import BaseSuite
+from oloproof.action.baseline import find_baseline
 from oloproof.action.commands import with_approvals
 from oloproof.action.event import Recording, aim, prepare
 from oloproof.action.job import Job, JobLog, Subject, definition_of

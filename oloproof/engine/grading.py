@@ -46,18 +46,19 @@ class ModelCalls:
         self.tokens = 0
         self.refused = False
         self._concurrency, self._in_flight, self._largest = concurrency, 0, 0
-        self._call_ended = asyncio.Event()
+        self._call_ended, self._queue = asyncio.Event(), asyncio.Lock()
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
         """Wait until a call may start. Raises MissingEvidenceError if the budget is spent."""
-        while not self._has_room():
-            if not self._in_flight:
-                self.refused = True
-                raise MissingEvidenceError("BudgetError", "`budget.tokens` is spent")
-            self._call_ended.clear()
-            await self._call_ended.wait()
-        self._in_flight += 1
+        async with self._queue:  # Only the first in line wakes when a call ends.
+            while not self._has_room():
+                if not self._in_flight:
+                    self.refused = True
+                    raise MissingEvidenceError("BudgetError", "`budget.tokens` is spent")
+                self._call_ended.clear()
+                await self._call_ended.wait()
+            self._in_flight += 1
         try:
             yield
         finally:

@@ -1,6 +1,5 @@
 """Lay a run and its baseline out as arrays: a row for each case, and a column for each call."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -141,7 +140,7 @@ class PairedRuns:
             included &= np.array([record.labels.get(metric.source) == label for record in cases])
         if metric.kind == "preference":
             return self._preferences(metric, included)
-        after = _side([values_of(record.attempts, metric) for record in cases], self.run)
+        after = _side((values_of(record.attempts, metric) for record in cases), self.run)
         if self.baseline is None:
             nothing = Side(np.full((len(cases), 1), np.nan), np.ones_like(after.calls))
             return Column(after, nothing, included, np.zeros_like(included))
@@ -150,7 +149,7 @@ class PairedRuns:
             for index, old in enumerate(self.counterparts)
         ]
         paired = np.array([row is not None for row in rows]) | self.outdated
-        before = _side([row or () for row in rows], self.baseline)
+        before = _side((row or () for row in rows), self.baseline)
         return Column(after, before, included, included & paired)
 
     def _preferences(self, metric: Metric, included: Mask) -> Column:
@@ -177,7 +176,7 @@ class PairedRuns:
         """The baseline's values for a case, or None if it cannot be measured the same way."""
         if metric.graded:
             if (verdicts := self._baseline_verdicts(index, old, metric.source)) is not None:
-                return [verdict.value for verdict in verdicts]
+                return tuple([verdict.value for verdict in verdicts])
         elif self._baseline_sources[metric.source]:
             return values_of(old.attempts, metric)
         answered = any(not attempt.execution.failure for attempt in old.attempts)
@@ -237,12 +236,15 @@ def values_of(attempts: Sequence[Attempt], metric: Metric) -> list[float | None]
     return [attempt.execution.measures.get(metric.source) for attempt in attempts]
 
 
-def _side(rows: Sequence[Sequence[float | None]], run: Run) -> Side:
+def _side(rows: Iterable[Sequence[float | None]], run: Run) -> Side:
     width = run.replicates
-    blank = [math.nan] * width
-    padded = [row if len(row) == width else [*row, *blank][:width] for row in rows]
-    made = np.array([len(row) for row in rows]) if run.auto else np.full(len(rows), width)
-    return Side(np.array(padded, dtype=np.float64), np.clip(made, 1, width))
+    cells: list[float | None] = []
+    lengths = []
+    for row in rows:
+        cells += row if len(row) == width else [*row, *[None] * width][:width]
+        lengths.append(len(row))
+    made = np.clip(lengths, 1, width) if run.auto else np.full(len(lengths), width)
+    return Side(np.array(cells, dtype=np.float64).reshape(-1, width), made)
 
 
 def _numbered(keys: Iterable[Any]) -> tuple[dict[Any, int], Integers]:

@@ -6,12 +6,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench import comparison, environments, evaluators, everyday, features, set_up
+from tests.bench import (
+    comparison,
+    concurrency,
+    environments,
+    evaluators,
+    everyday,
+    features,
+    set_up,
+)
 from tests.bench.timing import echo_service
 
 SECTIONS = {
     "peers": comparison.against_peers,
     "evaluators": evaluators.against_peers,
+    "concurrency": concurrency.auto_concurrency,
     "commands": everyday.commands,
     "intervals": everyday.intervals,
     "workbench": everyday.workbench,
