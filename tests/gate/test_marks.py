@@ -7,7 +7,7 @@ from oloproof.gate.decide import decide
 from oloproof.gate.history import extend_history
 from oloproof.model.case import Attempt, Execution, MediaItem, Verdict
 from oloproof.model.policy import Inference, Override, Policy, Rule
-from oloproof.model.run import Metric
+from oloproof.model.run import Alignment, Metric
 from tests.support.edits import edited, sliced
 from tests.support.runs import RATE, SCORE, run_of
 
@@ -201,3 +201,36 @@ def test_a_case_whose_input_file_was_swapped_is_not_paired_with_the_mark(metric,
         decide(run(f, 5, 5), Policy((rule,)), baseline).decisions[0] for f in ("old", "new")
     )
     assert [decision.bounds.unpaired for decision in decisions] == [0, 1]
+
+
+@pytest.mark.parametrize(("direction", "sign"), [("min", 1), ("max", -1)])
+@pytest.mark.parametrize(
+    ("best", "kept"),
+    [
+        # The edit changes only the last case's result, so the others keep the mark's values.
+        ([4, 4, 4], [4, 4, -2]),
+        # That would widen the gap from 2 to 5, so the case that is furthest short loses its mark.
+        ([4, 1, -3], [0, 1, -2]),
+    ],
+)
+def test_the_mark_outlasts_an_edit_that_leaves_a_result_as_it_was(direction, sign, best, kept):
+    def scores(gains):
+        return [5 + sign * gain for gain in gains]
+
+    rule = replace(BEST, direction=direction)
+    baseline = chain(run_of(scores(best), SCORE), run_of([5] * 3, SCORE), rules=(rule,))
+    again = {f"c{n}": {"m": (Verdict("scored", v),)} for n, v in enumerate(scores([0, 0, -2]))}
+    run = run_of(scores([-2] * 3), replace(SCORE, version="v2"), policy=Policy((rule,)))
+    run = replace(run, alignment=Alignment(baseline.id, again))
+    assert sign * short_of_mark(run, baseline, rule) == pytest.approx(sum(kept) / 3 + 2)
+    merged = extend_history(decide(run, run.policy, baseline), baseline, {})
+    assert merged.history.marks[0].values["c1"] == (5 + sign * kept[1],)
+
+
+@pytest.mark.parametrize(("high", "short"), [(10, 8), (20, 4)])
+def test_a_renamed_metric_keeps_its_mark_unless_its_scale_changed(high, short):
+    baseline = chain(run_of([9], SCORE), run_of([5], SCORE))
+    call = Attempt(Execution(), {"new": Verdict("scored", 1)})
+    run = run_of([1], replace(SCORE, id="new", source="new", high=high))
+    run = edited(run, [0], attempts=(call,))
+    assert short_of_mark(run, baseline, replace(BEST, metric="new")) == short

@@ -300,3 +300,10 @@ def test_an_accepted_change_to_a_suite_with_no_rule_decides_nothing():
 def test_after_an_early_stop_base_cases_block_only_if_they_lean_to_fail(rule, base, effect):
     run = run_of(base + (BAD if rule.max else GOOD), status="stopped_early")
     assert ruling(rule, run, run_of([1] * len(base)))[2] == effect
+
+
+def test_labels_that_do_not_validate_a_judge_do_not_move_its_bounds():
+    rows = (LabelledVerdict(str(n), f"case c{n}", n > 9, True) for n in range(20))
+    run = run_of(GOOD, replace(JUDGED, validation=Validation(tuple(rows))))
+    decision = decided(replace(FLOOR, require_validated_evaluators=False), run)
+    assert decision.bounds.lower == pytest.approx(0.025 ** (1 / 20))
