@@ -5,6 +5,7 @@ that no run needs. Whatever is skipped still loads if something asks for it.
 """
 
 import atexit
+import ctypes
 import gc
 import io
 import os
@@ -17,6 +18,7 @@ from importlib.util import LazyLoader
 from types import ModuleType
 from typing import Any, NoReturn
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _exit_code: int | None = None
 
 
@@ -29,6 +31,7 @@ def take_over_process() -> None:
         signal.signal(number, signal.default_int_handler)
     # Collect garbage rarely: a run makes many objects and few cycles.
     gc.set_threshold(300_000)
+    _tune_allocator()
     atexit.register(_end_process)
     sys.meta_path.insert(0, _QuickFinder)
     # Keep OpenBLAS's idle threads from spinning on every core for a tenth of a second.
@@ -40,6 +43,17 @@ def take_over_process() -> None:
         os.unsetenv("PYDANTIC_DISABLE_PLUGINS")
     # Skip httpx's own command line, which it does without when the import fails.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+
+def _tune_allocator() -> None:
+    """Have glibc return large buffers to the system, and keep small ones for reuse.
+
+    By default it keeps the large ones, which adds 50 MB to a run of 100,000 cases.
+    """
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 2 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 4 << 20)
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def leave(exit_code: int) -> NoReturn:

@@ -77,7 +77,7 @@ class PairedRuns:
     def in_baseline(self) -> Mask:
         """The baseline has a case of this id, edited since or not."""
         ids = {record.id for record in self.baseline.cases} if self.baseline else set()
-        return self.having_ids(ids | self._outdated)
+        return self.having_ids(ids) | self.outdated
 
     @cached_property
     def outdated(self) -> Mask:

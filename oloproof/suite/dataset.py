@@ -38,6 +38,8 @@ MAX_ID_LENGTH = 1000
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ROW_KEYS = frozenset(ROW_KEYS)
+_NO_METADATA: dict[str, Any] = {}
+"""Shared by the cases that have none, to save memory."""
 _SEPARATOR = re.compile(r"[\s\ufeff]*,?[\s\ufeff]*")
 _ARRAY_START = re.compile(r"[\s\ufeff]*\[")
 _ARRAY_LINES = re.compile(r"\s*\[.*\][ \t\r]*\n\s*\[")
@@ -340,7 +342,7 @@ class _CaseList:
             stem = GENERATED_ID + digest(row["input"])[:10]
             self._repeats[stem] += 1
             case_id = stem if self._repeats[stem] == 1 else f"{stem}-{self._repeats[stem]}"
-        expected, metadata = row.get("expected", ABSENT), row.get("metadata") or {}
+        expected, metadata = row.get("expected", ABSENT), row.get("metadata") or _NO_METADATA
         return Case(case_id, row["input"], expected, metadata, _label(row, "group_id"), from_table)
 
 
