@@ -179,6 +179,16 @@ class Listing(Record, frozen=True):
 class BrowsableStore(Store):
     """A store that also answers the queries that only the pages make."""
 
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._held: set[str] = set()
+
+    def has_run(self, run_id: str) -> bool:
+        """A run that was found is not looked up again, since none is ever removed."""
+        if run_id not in self._held and super().has_run(run_id):
+            self._held.add(run_id)
+        return run_id in self._held
+
     def rows(self, query: str, *values: object) -> list[Any]:
         with self._database:
             return self._database.execute(query, values).fetchall()
@@ -192,6 +202,8 @@ class Library:
         self.folders, self._config = folders, config
         # Background work has its own turn, so that it never delays a page that is being opened.
         self._foreground, self._background = threading.Semaphore(3), threading.Semaphore(1)
+        self.pause = threading.Lock()
+        """While a page holds this, no queued work begins, since that would slow the page."""
         self._building: dict[str, Future[bytes]] = {}
         self._lock, self._of_thread = threading.Lock(), threading.local()
         self._headers: dict[str, Run] = {}
@@ -316,8 +328,7 @@ class Library:
 
     def wait_for(self, work: Future[T], run: Run, doing: str, wait_s: float | None = 0.01) -> None:
         """Wait for work on a small run. For a large one, raise NotReadyError after `wait_s`."""
-        is_small = self.size(run.id) <= _QUICKLY_READ
-        if not wait([work], None if wait_s and is_small else wait_s).done:
+        if not wait([work], None if wait_s and self.size(run.id) <= _QUICKLY_READ else wait_s).done:
             raise NotReadyError(doing)
 
     def _with_validations(
@@ -381,6 +392,8 @@ class Library:
             return msgpack.decode(rows[0][0], type=kind)
 
         def build_and_keep() -> bytes:
+            with self.pause:
+                pass
             data = msgpack.encode(build())
             self._rows(run.id, _KEEP, name, key, data)
             with self._lock:
@@ -411,10 +424,13 @@ class Library:
         """The stores that exist. Each thread keeps them open until their files are replaced."""
         opened = vars(self._of_thread)
         for folder in self.folders:
-            if (path := folder / "store.db").exists():
-                if (key := f"{path}#{path.stat().st_ino}") not in opened:
-                    opened[key] = BrowsableStore(folder)
-                yield opened[key]
+            try:
+                key = f"{folder}#{(folder / 'store.db').stat().st_ino}"
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            if key not in opened:
+                opened[key] = BrowsableStore(folder)
+            yield opened[key]
 
 
 def _in_turn(turns: threading.Semaphore, work: Callable[[], T]) -> Future[T]:

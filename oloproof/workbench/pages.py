@@ -52,16 +52,17 @@ def runs(visit: Visit) -> Response:
     library, rows = visit.site.library, []
     page = visit.page_of(library.run_ids(), RUNS_PER_PAGE)
     headers = {} if page.items else {"Refresh": "2"}
-    for run in map(library.header, page.items):
-        baseline, summary, problem = library.own_baseline(run), None, ""
-        try:
-            summary = library.overview(run, baseline, wait_s=0).summary
-        except NotReadyError:
-            headers = {"Refresh": "2"}
-        except OloproofError as error:
-            problem = str(error)
-        rows.append((run, baseline, summary, problem))
-    response = visit.page("runs.html", rows=rows, page=page)
+    with library.pause:
+        for run in map(library.header, page.items):
+            baseline, summary, problem = library.own_baseline(run), None, ""
+            try:
+                summary = library.overview(run, baseline, wait_s=0).summary
+            except NotReadyError:
+                headers = {"Refresh": "2"}
+            except OloproofError as error:
+                problem = str(error)
+            rows.append((run, baseline, summary, problem))
+        response = visit.page("runs.html", rows=rows, page=page)
     response.headers.update(headers)
     return response
 

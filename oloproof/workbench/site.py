@@ -214,6 +214,6 @@ class Listener:
             ssl_keyfile=self._key,
         )
         # Switch threads often, so that pages stay quick while another thread reads a large run.
-        sys.setswitchinterval(0.0002)
+        sys.setswitchinterval(0.00005)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([self._socket])
