@@ -292,14 +292,14 @@ def inspect(run: str, config: Path, failures: bool, case_id: str | None) -> None
     """
     from oloproof.report.terminal import case_text, failures_text, overview_text
 
-    found = find_run(run, config)
+    found, width = find_run(run, config), terminal_width()
     if case_id is None:
-        return show(failures_text(found) if failures else overview_text(found))
+        return show((failures_text if failures else overview_text)(found, width))
     record = next((record for record in found.cases if record.id == case_id), None)
     if record is None:
         remedy = suggest(case_id, (record.id for record in found.cases[:2000]), "ids")
         raise ConfigError(f"{found.id} has no case `{case_id}`. {remedy}")
-    return show(case_text(record, found))
+    return show(case_text(record, found, width))
 
 
 @click.command("plan")

@@ -254,12 +254,9 @@ def _numbered(keys: Iterable[Any]) -> tuple[dict[Any, int], Integers]:
     return numbers, np.array(by_position, dtype=np.int64)
 
 
-def case_means(values: Floats, missing_as: float | None = None) -> Floats:
-    """Average each row: over its observed calls, or over all with the missing ones filled in."""
-    absent = np.isnan(values)
-    if missing_as is not None:
-        return np.asarray(np.where(absent, missing_as, values).mean(axis=1))
-    return divide(np.nansum(values, axis=1), (~absent).sum(axis=1))
+def case_means(values: Floats) -> Floats:
+    """Average each row over its observed calls."""
+    return divide(np.nansum(values, axis=1), (~np.isnan(values)).sum(axis=1))
 
 
 def divide(totals: NDArray[Any], counts: NDArray[Any]) -> Floats:

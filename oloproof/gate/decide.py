@@ -12,15 +12,16 @@ from oloproof.gate.moves import list_moves, missing_by_cause, worsened
 from oloproof.gate.rule_kinds import check_rules, compares
 from oloproof.gate.rules import (
     UNSETTLED,
-    decide_rule,
     leans_to_fail,
     measure_for,
     missing_share,
     overlaps,
     weigh_evidence,
+    weigh_whole_run,
+    with_review,
 )
 from oloproof.gate.sample_size import with_outlook
-from oloproof.gate.slices import decide_each_slice, measure_slices
+from oloproof.gate.slices import measure_slices, weigh_each_slice
 from oloproof.gate.suite_changes import suite_changes
 from oloproof.model.errors import ExitCode
 from oloproof.model.policy import GateOptions, Override, Policy, Rule
@@ -49,7 +50,8 @@ class Gatekeeper:
 
     def decide(self, rule: Rule) -> Decision:
         measurer = self.measurer_for(rule)
-        return decide_each_slice(rule, measurer) if rule.for_each else decide_rule(rule, measurer)
+        weigh = weigh_each_slice if rule.for_each else weigh_whole_run
+        return with_review(weigh(rule, measurer), measurer)
 
     def without_its_block(self, decision: Decision) -> Decision | None:
         """Say what an override would leave of a block, or None if it is for missing evidence."""
@@ -185,7 +187,7 @@ def _without_rescue(
             return decision
         rule = decision.rule
         measurer = Measurer(gatekeeper.measurer_for(rule).runs, only=base_cases)
-        earlier = (decide_each_slice if rule.for_each else weigh_evidence)(rule, measurer)
+        earlier = (weigh_each_slice if rule.for_each else weigh_evidence)(rule, measurer)
         if earlier.state == "FAIL" and (earlier.effect == "block" or decision.effect == "allow"):
             return replace(earlier, reason="fails_on_base_cases")
         if runs.run.status == "stopped_early" and leans_to_fail(earlier):

@@ -19,14 +19,23 @@ _BEYOND_CALLS = ("no_baseline", "evaluator_not_validated", "latency_not_comparab
 _LACKS_CASES = ("no_baseline", "no_observations", "too_many_missing")
 
 
-def decide_rule(rule: Rule, measurer: Measurer) -> Decision:
-    """Weigh the evidence, then ask for a person where the rule or a changed suite needs one."""
-    decision, runs = weigh_evidence(rule, measurer), measurer.runs
-    if decision.effect == "block":
-        return decision
-    if decision.state == UNSETTLED and runs.run.status == "stopped_early":
+def weigh_whole_run(rule: Rule, measurer: Measurer) -> Decision:
+    """Weigh the evidence, and block a rule that an early stop has left unsettled."""
+    decision = weigh_evidence(rule, measurer)
+    if decision.state == UNSETTLED and measurer.runs.run.status == "stopped_early":
         # The run stopped for other rules' sake, and its remaining cases could fail this one.
         return replace(decision, effect="block")
+    return decision
+
+
+def with_review(decision: Decision, measurer: Measurer) -> Decision:
+    """Ask for a person where the rule or a changed suite needs one.
+
+    A block stays as it is, or accepting the review would clear it too.
+    """
+    rule, runs = decision.rule, measurer.runs
+    if decision.effect == "block":
+        return decision
     if compares(rule):
         shared = measurer.included(rule.metric, rule.scope) & runs.in_baseline
         if _exceeds(~runs.column(rule.metric).paired, shared, rule):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from oloproof.gate.columns import PairedRuns
 from oloproof.gate.metrics import Measurer
 from oloproof.gate.rule_kinds import METRICS_WITH_ROUNDS, RULE_KINDS, compares
-from oloproof.gate.rules import UNSETTLED, decide_rule, measure_for, overlaps
+from oloproof.gate.rules import UNSETTLED, measure_for, overlaps, weigh_whole_run
 from oloproof.model.case import Attempt, Execution, Verdict
 from oloproof.model.policy import Rule, State
 from oloproof.model.result import Decision, Outlook, Plan, Projection, Result
@@ -128,9 +128,7 @@ def best_decision(rule: Rule, suite: SuiteDefinition) -> Decision:
         sequential=suite.stops_early,
     )
     measurer = Measurer(PairedRuns(ideal, ideal if compares(rule) else None))
-    return with_outlook(
-        decide_rule(replace(rule, requires_manual_review=False), measurer), measurer
-    )
+    return with_outlook(weigh_whole_run(rule, measurer), measurer)
 
 
 def plan_rules(result: Result) -> list[Plan]:

@@ -9,11 +9,11 @@ from oloproof.gate.moves import direction_of
 from oloproof.gate.rule_kinds import RULE_KINDS, compares
 from oloproof.gate.rules import (
     UNSETTLED,
-    decide_rule,
     effect_of,
     leans_to_fail,
     overlaps,
     weigh_evidence,
+    weigh_whole_run,
 )
 from oloproof.gate.sample_size import MIN_BASELINE_ROUNDS
 from oloproof.model.policy import Policy, Rule, Scope
@@ -24,11 +24,10 @@ _COLLAPSE, _SURE_COLLAPSE = 0.25, 0.1
 """A slice has collapsed if it lost this share of the range, and surely lost the second."""
 
 
-def decide_each_slice(rule: Rule, measurer: Measurer) -> Decision:
-    """Decide a `for_each` rule. It blocks only when some slice is shown to fail."""
+def weigh_each_slice(rule: Rule, measurer: Measurer) -> Decision:
+    """Weigh a `for_each` rule. It blocks only when some slice is shown to fail."""
     # The whole suite shows whatever stops any slice from being decided, such as a lost baseline.
-    lenient = replace(narrowed(None, rule, measurer), block_on=("MANUAL_REVIEW",))
-    whole = decide_rule(lenient, measurer)
+    whole = weigh_whole_run(replace(narrowed(None, rule, measurer), block_on=()), measurer)
     found = sorted(slice_decisions(rule, measurer), key=_how_well)
     failing = [d for d in found if d.state == "FAIL"]
     unsettled = [d for d in found if d.state == UNSETTLED]
@@ -50,7 +49,7 @@ def decide_each_slice(rule: Rule, measurer: Measurer) -> Decision:
         return outcome(replace(whole, effect="block"), [])
     if lacking and not (whole.effect == "block" and whole.state == UNSETTLED):
         return outcome(replace(lacking[0], effect="block"), lacking)
-    if whole.effect == "block" or whole.state == "MANUAL_REVIEW":
+    if whole.effect == "block":
         return replace(whole, rule=rule)
     if failing:
         return outcome(replace(failing[0], reason="slice_fails"), failing)

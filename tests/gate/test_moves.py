@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from oloproof.gate.columns import PairedRuns
 from oloproof.gate.decide import decide
 from oloproof.gate.moves import failures_to_confirm, moves_on
-from oloproof.model.policy import Inference, Policy, Rule
+from oloproof.model.policy import GateOptions, Inference, Policy, Rule
 from tests.support.edits import edited, sliced
 from tests.support.runs import MEDIAN, RATE, SCORE, run_of
 
@@ -229,3 +229,35 @@ def test_a_spent_budget_passes_slices_that_look_fine_and_lack_one_pair_at_most(
 ):
     run = sliced(run_of(GOOD * 2, **fields), c0="x", c1="x", c2="x", c3="x", c4="x", c5="x")
     assert decide(run, Policy((rule,)), baseline).decisions[0].effect == "allow"
+
+
+def in_pairs(values):
+    """Slices of two cases, each too small to show a fall by itself."""
+    return sliced(run_of(values), **{f"c{n}": str(n // 2) for n in range(len(values))})
+
+
+@pytest.mark.parametrize(("asks_review", "edits"), [(True, 0), (False, 20)])
+def test_accepting_a_review_does_not_clear_a_fall_of_the_whole_suite(asks_review, edits):
+    policy = Policy((replace(EACH_HOLDS, requires_manual_review=asks_review),))
+    baseline, accepted = in_pairs([1] * 200), GateOptions(accepted_by="reviewer")
+
+    def gated(values, options):
+        run = edited(in_pairs(values), range(edits), input_digest="edited")
+        return decide(replace(run, options=options), policy, baseline, options=options).exit_code
+
+    assert gated([0, 1] * 100, accepted) == 1
+    assert (gated([1] * 200, GateOptions()), gated([1] * 200, accepted)) == (4, 0)
+
+
+def test_a_review_of_every_slice_blocks_only_if_the_rule_says_so():
+    rule = replace(EACH_HOLDS, requires_manual_review=True, block_on=(FAIL,))
+    (decision,) = decide(in_pairs([1] * 8), Policy((rule,)), in_pairs([1] * 8)).decisions
+    assert (decision.state, decision.effect) == ("MANUAL_REVIEW", "warn")
+
+
+def test_a_call_that_errs_while_it_confirms_a_break_is_listed_with_its_cause():
+    (erred,) = run_of([None]).cases
+    run = edited(run_of([0, 1], auto=True), [0], confirmations=erred.attempts)
+    result = decide(run, Policy((NO_BREAK,)), run_of([(1,) * 6] * 2, auto=True))
+    listed = {cause: [case.id for case in cases] for cause, cases in result.missing_causes.items()}
+    assert (result.exit_code, listed) == (3, {"Down": ["c0"]})
