@@ -41,18 +41,15 @@ class _Calls(NamedTuple):
     """1 for right, 0 for wrong, and NaN for missing."""
 
 
-def _calls(
-    selection: Selection, side: Observations, records: list[CaseRecord]
-) -> tuple[_Calls, int]:
-    """Lay out one side against the true labels in `records`, and count the classes measured."""
+def _calls(selection: Selection, side: Observations) -> tuple[_Calls, int]:
+    """Lay out one side against the true labels, and count the classes measured."""
     source, label = selection.metric.source, selection.metric.settings.get("label_digest")
-    labels = [record.labels.get(source, "") for record in records]
+    labels = side.true_labels()
     numbers = {name: at for at, name in enumerate([label] if label else sorted({*labels}))}
     true = np.array([numbers.get(name, _OTHER) for name in labels], dtype=np.int64)[:, None]
     predicted = np.where(side.values == 1, true, _OTHER)
-    own = side.records() if (side.values == 0).any() else []
     for row, call in np.argwhere(side.values == 0).tolist():
-        number = numbers.get(own[row].attempts[call].verdicts[source].predicted, _OTHER)
+        number = numbers.get(side.record(row).attempts[call].verdicts[source].predicted, _OTHER)
         # A failure is never a hit, even where "1" and 1 share a digest.
         predicted[row, call] = _OTHER if number == true[row, 0] else number
     return _Calls(np.broadcast_to(true, predicted.shape), predicted, side.values), len(numbers)
@@ -61,7 +58,7 @@ def _calls(
 def class_level(selection: Selection, side: Observations) -> Method:
     if as_rate := _as_pass_rate(selection):
         return mean_level(as_rate, side)
-    calls, classes = _calls(selection, side, side.records())
+    calls, classes = _calls(selection, side)
     if "label_digest" in selection.metric.settings:
         return _share_of_hits(selection, calls)
     return _Bootstrap(selection, classes, calls).method()
@@ -70,9 +67,8 @@ def class_level(selection: Selection, side: Observations) -> Method:
 def class_difference(selection: Selection, before: Observations, after: Observations) -> Method:
     if as_rate := _as_pass_rate(selection):
         return mean_difference(as_rate, before, after)
-    records = after.records()
-    new, classes = _calls(selection, after, records)
-    return _Bootstrap(selection, classes, new, _calls(selection, before, records)[0]).method()
+    new, classes = _calls(selection, after)
+    return _Bootstrap(selection, classes, new, _calls(selection, before)[0]).method()
 
 
 def _as_pass_rate(selection: Selection) -> Selection | None:

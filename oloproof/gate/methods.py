@@ -70,8 +70,10 @@ class Observations(NamedTuple):
 
     values: Floats
     """A row for each case and a column for each call, NaN where evidence is missing."""
-    records: Callable[[], list[CaseRecord]]
-    """The same cases in full, for a metric that needs more than a number from each verdict."""
+    true_labels: Callable[[], list[str]]
+    """For class metrics: the digest of each row's true label."""
+    record: Callable[[int], CaseRecord]
+    """One row's case in full, for a metric that needs more than a number from a verdict."""
 
 
 def mean_level(selection: Selection, side: Observations) -> Method:

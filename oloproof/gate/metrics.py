@@ -119,18 +119,22 @@ class Measurer:
         elif run and run.auto:
             # Later rounds depend on the results, which a bound for a fixed size does not allow.
             values = values[:, :1]
+        positions = np.flatnonzero(drawn)
 
-        def records() -> list[CaseRecord]:
-            case_at = runs.baseline_case if of_baseline else runs.run.cases.__getitem__
-            return [case_at(at) or CaseRecord("", "", "") for at in np.flatnonzero(drawn).tolist()]
+        def true_labels() -> list[str]:
+            return [runs.run.cases[at].labels.get(metric.source, "") for at in positions.tolist()]
+
+        def record(row: int) -> CaseRecord:
+            at = int(positions[row])
+            return (runs.baseline_case(at) if of_baseline else None) or runs.run.cases[at]
 
         if selection.inference.relative and not metric.graded:
-            return Observations(np.where(values < 0, np.nan, values), records)
+            return Observations(np.where(values < 0, np.nan, values), true_labels, record)
         if metric.kind != "quantile":
             # The guarantee rests on the declared range, so a value outside it is not evidence.
             within_range = np.clip(values, metric.low, metric.high)
             values = np.where(outside_range(values, metric), np.nan, within_range)
-        return Observations(values, records)
+        return Observations(values, true_labels, record)
 
     def _level(self, metric_id: str, scope: Scope, inference: Inference) -> Measured[Estimate]:
         return self._level_of(metric_id, scope, inference, of_baseline=False)

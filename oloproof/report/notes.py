@@ -128,6 +128,12 @@ def _on_the_run(result: Result) -> Iterator[str]:
         yield f"Shards absent: {numbers} of {run.shard_count}. Their cases are missing."
     if retried := result.calls.retried:
         yield f"Retries: {retried:,}, each after an error, a lost connection or a crash."
+    confirmations = (call for record in run.cases for call in record.confirmations)
+    erred = Counter(
+        call.execution.failure.cause for call in confirmations if call.execution.failure
+    )
+    for cause, count in erred.most_common(_NAMED):
+        yield f"While a break was being confirmed, {counted(count, 'call')} erred: {quote(cause)}."
     if result.copies:
         yield f"Identical cases count once, which leaves out {counted(result.copies, 'duplicate')}."
 

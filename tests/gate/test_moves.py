@@ -10,6 +10,7 @@ from oloproof.gate.columns import PairedRuns
 from oloproof.gate.decide import decide
 from oloproof.gate.moves import failures_to_confirm, moves_on
 from oloproof.model.policy import GateOptions, Inference, Policy, Rule
+from oloproof.report.terminal import run_text
 from tests.support.edits import edited, sliced
 from tests.support.runs import MEDIAN, RATE, SCORE, run_of
 
@@ -259,5 +260,5 @@ def test_a_call_that_errs_while_it_confirms_a_break_is_listed_with_its_cause():
     (erred,) = run_of([None]).cases
     run = edited(run_of([0, 1], auto=True), [0], confirmations=erred.attempts)
     result = decide(run, Policy((NO_BREAK,)), run_of([(1,) * 6] * 2, auto=True))
-    listed = {cause: [case.id for case in cases] for cause, cases in result.missing_causes.items()}
-    assert (result.exit_code, listed) == (3, {"Down": ["c0"]})
+    assert result.exit_code == 3
+    assert "being confirmed, 1 call erred: Down." in run_text(result, width=200)

@@ -7,6 +7,7 @@ import pytest
 from tests.fakes.providers import KEY, PROVIDERS, Compatible
 from tests.judges.bench import decisions, is_right, number_of, reasons
 from tests.judges.test_media import colour_of, plain
+from tests.support.folding import unfolded
 
 BETTER = {"id": "better", "metric": "good", "kind": "superiority"}
 PAIRWISE = {"type": "pairwise_judge", "rubric_text": "The right answer is better."}
@@ -64,7 +65,7 @@ def test_a_judge_that_always_prefers_the_first_gives_only_ties_and_does_not_vali
     change = finished.json["differences"]["good"]
     assert (change["estimate"], change["gained"], change["lost"]) == (0, 0, 0)
     assert finished.json["order_effects"] == {"good": {"changed": 20, "pairs": 20}}
-    assert "for 20 of 20 pairs" in finished.err
+    assert "for 20 of 20 pairs" in unfolded(finished.err)
     label_by_rightness(bench)
     assert bench.validate().code == 3
 

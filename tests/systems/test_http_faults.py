@@ -49,7 +49,7 @@ def test_a_bad_reply_is_a_missing_case_with_its_cause(project, serve, reply, sai
         2,
         [["c1"]],
     )
-    assert said in run.err
+    assert said in unfolded(run.err)
     assert {call.path for call in service.calls} == {"/"}
 
 
