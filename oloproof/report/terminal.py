@@ -65,7 +65,7 @@ def _prose(lines: Iterable[str], width: int | None) -> list[str]:
 
 
 def _records(lines: Iterable[str], width: int | None) -> list[str]:
-    """Fold figures or next steps in a window, and leave them whole in a pipe to be searched."""
+    """Fold figures, next steps or a case's content in a window. In a pipe, leave them whole."""
     return _prose(lines, width) if width else list(map(plain, lines))
 
 
@@ -274,7 +274,7 @@ def case_text(record: CaseRecord, run: Run, width: int | None = None) -> str:
         lines.append("  input: withheld by `egress`")
     lines += _attempts(record, run, brief=False)
     lines += [f"  {name}: excluded, the case has no reference" for name in record.excluded]
-    return "\n".join(_prose(lines, width))
+    return "\n".join(_records(lines, width))
 
 
 def _drawn(run: Run) -> list[CaseRecord]:
