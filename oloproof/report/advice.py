@@ -56,6 +56,8 @@ def next_steps(result: Result, remedies: Remedies) -> list[str]:
             steps += _ways_to_settle(decision, result, remedies)
         else:
             steps.append(_step(decision, result, remedies))
+    if FIX_FAILURES in steps:  # The cases that broke are among those that failed.
+        steps = [step for step in steps if step != _FIX_BREAKS]
     if result.exit_code == 3 and not decisions:
         steps.append(_get_evidence(result))
     if any(decision.overridable for decision in decisions):
@@ -113,6 +115,7 @@ def _get_evidence(result: Result) -> str:
     return "Fix what made the cases go missing, and run again."
 
 
+_FIX_BREAKS = "Fix the cases that broke, and run again."
 _FIXED_STEPS = {
     "value_outside_range": "Widen the metric's range to hold every value, or fix the system.",
     "latency_not_comparable": "Time both sides in one job, with a baseline URL.",
@@ -133,7 +136,7 @@ def _fix(decision: Decision, result: Result) -> str:
     if is_share(metric) and metric.kind != "preference" and not rule.lower_is_better:
         broke = any(metric.source in move.criteria for move in result.broke)
         if broke and is_regression(decision):
-            return "Fix the cases that broke, and run again."
+            return _FIX_BREAKS
         if is_regression(decision) and (result.flaky or result.unconfirmed):
             return "Fix the cases that now pass less often, and run again."
         return FIX_FAILURES

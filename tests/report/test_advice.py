@@ -48,6 +48,14 @@ def test_fixing_the_cases_that_failed(project, serve):
     passes(project, "run")
 
 
+def test_fixing_the_cases_that_failed_covers_those_that_broke(project, serve):
+    service = serve(answering())
+    project.suite(service.url, rules=[NO_FAILURES, NONE_BREAK])
+    record(project)
+    service.answer = answering(wrong={3})
+    assert blocked(project, 1, "run", *BASELINE) == "Fix the cases that failed, and run again."
+
+
 def test_fixing_the_cases_that_broke_is_the_only_step_beside_an_unsettled_rule(project, serve):
     service = serve(answering())
     project.suite(service.url, count=40, rules=[NONE_BREAK, MARGIN])
