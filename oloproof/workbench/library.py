@@ -3,18 +3,15 @@
 import tempfile
 import threading
 import zlib
-from array import array
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
-from unicodedata import normalize
 
 import msgspec
 import numpy as np
-from msgspec import Raw, msgpack
+from msgspec import msgpack
 from msgspec.structs import asdict, replace
 
 from oloproof.engine import comparison
@@ -22,21 +19,20 @@ from oloproof.files import ProjectFiles
 from oloproof.gate.rule_kinds import check_rules
 from oloproof.judges.files import FOLDER, with_validations
 from oloproof.judges.labels import draw_sample
-from oloproof.model.case import CaseRecord, Verdict
+from oloproof.model.case import CaseRecord
 from oloproof.model.errors import ConfigError
 from oloproof.model.policy import Policy
-from oloproof.model.result import Result
 from oloproof.model.run import Alignment, Metric, Run, RunStatus, SystemInfo
 from oloproof.model.validation import Draw
-from oloproof.model.values import ABSENT, Record, as_json, digest, texts_in
+from oloproof.model.values import Record, as_json, digest
 from oloproof.report.escape import quote
-from oloproof.report.plot import Confusions, confusion_tables
-from oloproof.report.view import MAX_ROWS, Summary, movement, summarise
+from oloproof.report.view import summarise
 from oloproof.run_file import decode_case, read_run
 from oloproof.store import RUN_NUMBER, Store, store_folder
 from oloproof.suite.policy import project_files
 from oloproof.suite.suite import load_suite
 from oloproof.workbench.client import Decided
+from oloproof.workbench.overview import Overview, build_overview, search_texts
 
 T = TypeVar("T")
 
@@ -50,12 +46,6 @@ _KEPT = "SELECT overview FROM overviews WHERE (run, baseline, fingerprint) = (?,
 _CODE_VERSION = digest(
     sorted(p.stat().st_mtime_ns for p in Path(__file__).parents[1].rglob("*.py"))
 )
-_BLOCK = 100
-_STATES = ("passed", "failed", "missing")
-
-Regraded = dict[str, dict[str, tuple[Verdict, ...]]]
-Move = tuple[tuple[str, ...], str]
-"""The criteria on which a case moved, and how it did."""
 
 
 class NotFoundError(ConfigError):
@@ -64,106 +54,6 @@ class NotFoundError(ConfigError):
 
 class NotReadyError(Exception):
     """The page will have something to show in a moment. The message says what it waits for."""
-
-
-class Overview(Record, frozen=True):
-    """What the pages need of a decided run. Its large parts are decoded only when asked for."""
-
-    summary: Summary
-    lists: dict[tuple[str, str], memoryview]
-    """Packed positions, by a list's name and a criterion, or by a filter's name and its value."""
-    moves: dict[str, Raw]
-    regraded: dict[int, Raw]
-    """In blocks of cases, so that showing one case decodes little."""
-    confusions: Raw
-
-    def positions(self, name: str, value: str = "") -> Sequence[int]:
-        return self.lists.get((name, value), memoryview(b"")).cast("I")
-
-    def choices(self, name: str) -> list[str]:
-        """The values that a filter such as `slice` can take."""
-        return [value for known, value in self.lists if known == name]
-
-    def moves_in(self, name: str, positions: Sequence[int]) -> dict[int, Move]:
-        """How each of these cases moved, as far as the list with this name says."""
-        known = msgpack.decode(self.moves[name], type=dict[int, Raw]) if name in self.moves else {}
-        return {
-            n: msgpack.decode(known[n], type=Move) if n in known else ((), "") for n in positions
-        }
-
-    def confusion_tables(self) -> list[Confusions]:
-        return msgpack.decode(self.confusions, type=list[Confusions])
-
-    def regraded_near(self, position: int) -> Regraded:
-        """The baseline's verdicts under the run's grading, for this case and its neighbours."""
-        block = self.regraded.get(position // _BLOCK)
-        return msgpack.decode(block, type=Regraded) if block else {}
-
-
-def _build_overview(result: Result, summary: Summary) -> Overview:
-    run = result.run
-    positions = {record.id: position for position, record in enumerate(run.cases)}
-    lists = _case_lists(result, summary, positions)
-    moves = {
-        name: {positions[move.after.id]: (move.criteria, movement(move)) for move in found.cases}
-        for name, found in summary.lists.items()
-        if name not in _STATES
-    }
-    regraded: dict[int, Regraded] = defaultdict(dict)
-    for case_id, verdicts in run.alignment.regraded.items() if run.alignment else ():
-        regraded[positions.get(case_id, 0) // _BLOCK][case_id] = verdicts
-    return Overview(
-        summary=replace(summary.without_cases(), changes=summary.changes[:MAX_ROWS]),
-        lists={key: memoryview(array("I", found).tobytes()) for key, found in lists.items()},
-        moves={name: Raw(msgpack.encode(found)) for name, found in moves.items()},
-        regraded={number: Raw(msgpack.encode(block)) for number, block in regraded.items()},
-        confusions=Raw(msgpack.encode(list(confusion_tables(result)))),
-    )
-
-
-def _case_lists(
-    result: Result, summary: Summary, positions: dict[str, int]
-) -> dict[tuple[str, str], list[int]]:
-    lists: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for name, found in summary.lists.items():
-        for move in found.cases:
-            for criterion in ("",) if name in _STATES else ("", *move.criteria):
-                lists[name, criterion].append(positions[move.after.id])
-    for cause, records in result.missing_causes.items():
-        lists["cause", cause] = [positions[record.id] for record in records]
-    for name in result.slices:
-        lists["slice", name] = []
-    criteria = [metric.id for metric in result.run.metrics if metric.id == metric.source]
-    keys = {name.partition("=")[0] for name in result.slices}
-    for position in sorted(position for state in _STATES for position in lists[state, ""]):
-        record = result.run.cases[position]
-        for key in keys:
-            if (name := f"{key}={record.slice_value(key)}") in result.slices:
-                lists["slice", name].append(position)
-        for criterion in criteria:
-            if criterion not in record.excluded:
-                lists["", criterion].append(position)
-                lists[record.state_on(criterion), criterion].append(position)
-    return lists
-
-
-def _search_texts(run: Run) -> list[str]:
-    return [folded("\0".join(texts_in(_searched(record)))) for record in run.cases]
-
-
-def folded(text: str) -> str:
-    """The form in which texts are compared: no letter case, and one way to write each accent."""
-    return normalize("NFKC", text).casefold()
-
-
-def _searched(record: CaseRecord) -> list[object]:
-    values: list[object] = [record.id]
-    if record.case:
-        values += [record.case.input, record.case.expected]
-    for attempt in record.all_attempts:
-        failures = [attempt.execution.failure, *(v.failure for v in attempt.verdicts.values())]
-        values += [attempt.execution.output, *(str(failure) for failure in failures if failure)]
-    return [value for value in values if value is not ABSENT]
 
 
 class Listing(Record, frozen=True):
@@ -308,7 +198,7 @@ class Library:
 
     def texts(self, run: Run) -> list[str]:
         """For each case, the text that a search reads."""
-        return self._kept(run, "search", (), list[str], lambda: _search_texts(self.load(run.id)))
+        return self._kept(run, "search", (), list[str], lambda: search_texts(self.load(run.id)))
 
     def keep_decision(self, run: Run, decided: Decided) -> None:
         """Keep a decision that was made on more evidence than the run holds here."""
@@ -370,7 +260,7 @@ class Library:
                     f"{quote('egress')} withheld. The lists of cases and slices leave those out."
                 )
             summary = decided
-        return _build_overview(result, replace(summary, notes=[*summary.notes, *notes]))
+        return build_overview(result, replace(summary, notes=[*summary.notes, *notes]))
 
     def _kept(
         self,

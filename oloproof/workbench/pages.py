@@ -39,7 +39,8 @@ from oloproof.report.html import (
 from oloproof.report.plot import history_charts, history_of
 from oloproof.report.view import telling_attempt
 from oloproof.suite.suite import read_config
-from oloproof.workbench.library import NotFoundError, NotReadyError, folded
+from oloproof.workbench.library import NotFoundError, NotReadyError
+from oloproof.workbench.overview import folded
 from oloproof.workbench.site import Visit
 
 RUNS_PER_PAGE = 25

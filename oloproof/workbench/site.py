@@ -25,7 +25,8 @@ from oloproof.model.run import Run
 from oloproof.model.validation import Draw, Label
 from oloproof.report.html import MAX_REPORTED_TEXT, CaseView, case_view, environment
 from oloproof.report.plot import history_of
-from oloproof.workbench.library import Library, NotFoundError, Overview
+from oloproof.workbench.library import Library, NotFoundError
+from oloproof.workbench.overview import Overview
 
 
 class Site(ABC):
