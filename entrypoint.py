@@ -1,9 +1,11 @@
 """What the Action's container and the native action both run."""
 
-from oloproof.startup import leave, take_over_process
+import sys
+
+from oloproof.startup import take_over_process
 
 if __name__ == "__main__":
     take_over_process()  # Before the imports that it speeds up.
     from oloproof.action.main import main
 
-    leave(main())
+    sys.exit(main())

@@ -16,10 +16,9 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import LazyLoader
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_exit_code: int | None = None
 
 
 def take_over_process() -> None:
@@ -29,10 +28,10 @@ def take_over_process() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    # Collect garbage rarely: a run makes many objects and few cycles.
+    # Collect garbage rarely, and not at exit: a run makes many objects and few cycles.
     gc.set_threshold(300_000)
+    atexit.register(gc.freeze)
     _tune_allocator()
-    atexit.register(_end_process)
     sys.meta_path.insert(0, _QuickFinder)
     # Keep OpenBLAS's idle threads from spinning on every core for a tenth of a second.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
@@ -54,20 +53,6 @@ def _tune_allocator() -> None:
         mallopt(_M_MMAP_THRESHOLD, 2 << 20)
         mallopt(_M_TRIM_THRESHOLD, 4 << 20)
         mallopt(_M_ARENA_MAX, 1)
-
-
-def leave(exit_code: int) -> NoReturn:
-    """Exit once threads and exit handlers have ended, without freeing every object first."""
-    global _exit_code
-    _exit_code = exit_code
-    sys.exit(exit_code)
-
-
-def _end_process() -> None:
-    if _exit_code is not None:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(_exit_code)
 
 
 class _WithoutCertificates(SourceFileLoader):

@@ -52,9 +52,4 @@ def cli() -> None:
 
 def main() -> None:
     take_over_process()
-    try:
-        cli(prog_name="oloproof")
-    except SystemExit as ending:
-        if isinstance(ending.code, int):
-            leave(ending.code)
-        raise
+    cli(prog_name="oloproof")

@@ -31,7 +31,8 @@ def observations(true, predicted):
         return CaseRecord("", "", "", attempts=attempts, labels={"c": str(label)})
 
     records = list(map(record, true.tolist(), predicted.tolist()))
-    return Observations((true == predicted)[:, None].astype(float), lambda: records)
+    values, labels = (true == predicted)[:, None].astype(float), list(map(str, true.tolist()))
+    return Observations(values, lambda: labels, records.__getitem__)
 
 
 def true_f1(shares, chances):

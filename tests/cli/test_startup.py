@@ -40,16 +40,3 @@ subprocess.run([sys.executable, "-c", ask])
 """
     assert after_start(program) == ["None"]
     assert after_start(program, {"PYDANTIC_DISABLE_PLUGINS": "logfire"}) == ["logfire"]
-
-
-def test_leaving_keeps_the_exit_code_the_output_and_the_exit_handlers():
-    program = """
-import atexit, threading, time
-from oloproof.startup import leave, take_over_process
-take_over_process()
-atexit.register(print, "handler", end="")
-threading.Thread(target=lambda: (time.sleep(0.1), print("thread", end=" "))).start()
-leave(3)
-"""
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (3, "thread handler")

@@ -198,7 +198,8 @@ ARGUMENTS = ['{"city": "Zürich", "days": 12}', '{"query": "a \\"b\\"", "k": [1,
 
 @pytest.mark.slow
 def test_tool_calls_come_out_as_openais_sdk_assembles_them(serve):
-    openai = pytest.importorskip("openai")
+    import openai
+
     for seed in range(10):
         chance = random.Random(seed)
         chunks = [chat(role="assistant"), *(chat(content=p) for p in split("One moment", chance))]
@@ -220,7 +221,8 @@ def test_tool_calls_come_out_as_openais_sdk_assembles_them(serve):
 
 @pytest.mark.slow
 def test_blocks_come_out_as_anthropics_sdk_assembles_them(serve):
-    anthropic = pytest.importorskip("anthropic")
+    import anthropic
+
     usage = {"input_tokens": 3, "output_tokens": 1}
     for seed in range(10):
         chance = random.Random(seed)
