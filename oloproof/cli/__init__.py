@@ -6,7 +6,7 @@ import click
 
 from oloproof import features
 from oloproof.console import tell
-from oloproof.startup import leave, take_over_process
+from oloproof.startup import take_over_process
 
 PROVIDES = {
     "command": {
