@@ -69,8 +69,9 @@ class Listing(Record, frozen=True):
 class BrowsableStore(Store):
     """A store that also answers the queries that only the pages make."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, pause: threading.Lock) -> None:
         super().__init__(folder)
+        self._pause = pause
         self._held: set[str] = set()
 
     def has_run(self, run_id: str) -> bool:
@@ -78,6 +79,13 @@ class BrowsableStore(Store):
         if run_id not in self._held and super().has_run(run_id):
             self._held.add(run_id)
         return run_id in self._held
+
+    def _records(self, run_id: str) -> Iterator[bytes]:
+        """A run's stored cases. Reading them stops while a page holds the pause."""
+        for record in super()._records(run_id):
+            with self._pause:
+                pass
+            yield record
 
     def rows(self, query: str, *values: object) -> list[Any]:
         with self._database:
@@ -93,7 +101,7 @@ class Library:
         # Background work has its own turn, so that it never delays a page that is being opened.
         self._foreground, self._background = threading.Semaphore(3), threading.Semaphore(1)
         self.pause = threading.Lock()
-        """While a page holds this, no queued work begins, since that would slow the page."""
+        """While a page holds this, no run is read, since that would slow the page."""
         self._building: dict[str, Future[bytes]] = {}
         self._lock, self._of_thread = threading.Lock(), threading.local()
         self._headers: dict[str, Run] = {}
@@ -117,7 +125,9 @@ class Library:
         return run
 
     def load(self, run_id: str) -> Run:
-        return self._store_of(run_id).load(run_id)
+        run = self._store_of(run_id).load(run_id)
+        getattr(self._of_thread, "loaded", []).extend(run.cases)
+        return run
 
     def own_baseline(self, run: Run) -> Run | None:
         """The baseline that `run` was decided against, if it is here."""
@@ -282,9 +292,11 @@ class Library:
             return msgpack.decode(rows[0][0], type=kind)
 
         def build_and_keep() -> bytes:
-            with self.pause:
-                pass
+            loaded = self._of_thread.loaded = list[CaseRecord]()
             data = msgpack.encode(build())
+            # Free the cases one at a time. Freeing a large run at once would stall every page.
+            while loaded:
+                loaded.pop()
             self._rows(run.id, _KEEP, name, key, data)
             with self._lock:
                 del self._building[key]
@@ -319,7 +331,7 @@ class Library:
             except (FileNotFoundError, NotADirectoryError):
                 continue
             if key not in opened:
-                opened[key] = BrowsableStore(folder)
+                opened[key] = BrowsableStore(folder, self.pause)
             yield opened[key]
 
 
