@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
+from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse, Response
 
@@ -322,12 +323,16 @@ def _converted(item: MediaItem) -> Response:
     if item.kind == "image":
         kind, data = image_for_model(item, mime_types=["image/png"], max_bytes=2**26, max_side=4096)
         return Response(data, media_type=kind)
-    return FileResponse(Path(_as_webm(item).name, "converted"), media_type=f"{item.kind}/webm")
+    # The reply holds the folder until it is sent. The cache may drop it sooner, as when two
+    # requests convert one file at once.
+    folder = _as_webm(item)
+    path, holding = Path(folder.name, "converted"), BackgroundTask(lambda: folder)
+    return FileResponse(path, media_type=f"{item.kind}/webm", background=holding)
 
 
 @lru_cache(16)
 def _as_webm(item: MediaItem) -> "TemporaryDirectory[str]":
-    """A folder with the file as WebM. The folder is deleted when it leaves the cache."""
+    """A folder with the file as WebM. The folder is deleted once nothing holds it."""
     require_ffmpeg()
     from oloproof.media.frames import playable_format
     from oloproof.media.probe import damaged, source
