@@ -21,13 +21,7 @@ from msgspec import structs
 
 from oloproof.action.baseline import Baseline, find_baseline
 from oloproof.action.event import Gating, comes_from_deployment
-from oloproof.action.job import (
-    Job,
-    Subject,
-    definition_of,
-    install_base_requirements,
-    users_python,
-)
+from oloproof.action.job import Job, Subject, definition_of, install_base_requirements
 from oloproof.evaluators.python import PythonEvaluator
 from oloproof.files import ProjectFiles, matching_on_disk, open_on_disk, write_file
 from oloproof.gate.suite_changes import suite_changes
@@ -42,6 +36,7 @@ from oloproof.settings import YamlDocument
 from oloproof.suite.policy import DEFAULT_POLICIES, load_policy, project_files
 from oloproof.suite.suite import Suite, build_suite
 from oloproof.usercode.dependencies import watching
+from oloproof.usercode.process import users_python
 
 _UNREADABLE = Change("setting", "suite", "edited", True, "the base's suite cannot be loaded")
 _SUITE_KEY = re.compile(rb"""(?:^|[{,])\s*["']?(evaluators|results)["']?\s*:""", re.MULTILINE)
@@ -289,7 +284,7 @@ def _installed_from(workspace: Path, touched: frozenset[str]) -> Iterator[tuple[
     """
     sources = {part for name in map(Path, touched) for part in (name, *name.parents)}
     named = sorted(s for s in sources if s.suffix in ("", ".py") and s.stem.isidentifier())
-    command = [str(users_python()), "-P", "-c", _FIND_MODULES, *{source.stem for source in named}]
+    command = [users_python(), "-P", "-c", _FIND_MODULES, *{source.stem for source in named}]
     answer = subprocess.run(command, capture_output=True, check=True).stdout
     places = json.loads(answer.splitlines()[-1])
     for source in named:

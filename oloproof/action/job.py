@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, MutableMapping
 from contextlib import chdir, suppress
@@ -27,6 +26,7 @@ from oloproof.secrets import excerpt, register
 from oloproof.settings import Lower
 from oloproof.suite.policy import project_files
 from oloproof.suite.suite import Suite, load_suite, names_results, read_config
+from oloproof.usercode.process import users_python
 
 
 def polls(timeout_s: float, waiting_for: str) -> Iterator[None]:
@@ -198,11 +198,7 @@ def install_base_requirements(lines: list[str], copy: Path, target: Path) -> Non
     if kept := [line for line in lines if (copy / line).exists() or not Path(line).exists()]:
         tell("Installing the base branch's `requirements`.")
         with chdir(copy):
-            _install(users_python(), kept, "--target", str(target))
-
-
-def users_python() -> Path:
-    return Path(os.environ.get("OLOPROOF_PYTHON") or sys.executable)
+            _install(Path(users_python()), kept, "--target", str(target))
 
 
 def _install(python: Path, lines: list[str], *options: str) -> None:

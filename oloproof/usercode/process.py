@@ -74,6 +74,11 @@ class HostLostError(Exception):
         self.answer, self.was_alone = answer, was_alone
 
 
+def users_python() -> str:
+    """The interpreter that runs the user's functions."""
+    return os.environ.get("OLOPROOF_PYTHON") or sys.executable
+
+
 class HostProcess:
     """A process that has imported the function, and answers numbered requests on a pipe."""
 
@@ -102,7 +107,7 @@ class HostProcess:
             str(Path(module.__path__[0]).parent) for module in (sys.modules["oloproof"], msgspec)
         ]
         boot = f"import sys; sys.path += {own!r}; from oloproof.usercode.host import main; main()"
-        python = os.environ.get("OLOPROOF_PYTHON") or sys.executable
+        python = users_python()
         process = await asyncio.create_subprocess_exec(
             *(python, "-P", "-B", "-u", "-X", "utf8", "-c", boot, target, str(timeout_s)),
             cwd=root,
