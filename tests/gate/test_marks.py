@@ -11,7 +11,7 @@ from oloproof.model.run import Alignment, Metric
 from tests.support.edits import edited, sliced
 from tests.support.runs import RATE, SCORE, run_of
 
-BEST = Rule("best", "m", "non_inferiority", margin=0.05, against="best")
+BEST = Rule("best", "m", "non_inferiority", margin=0.05, direction="min", against="best")
 HOLDS = replace(BEST, id="holds", against="baseline")
 
 
@@ -85,8 +85,7 @@ def test_the_mark_of_a_score_or_a_cost_keeps_its_values(metric):
         call = Attempt(Execution(measures={"output.cost": value}), {"m": Verdict("scored", value)})
         return edited(run_of([value], metric), [0], attempts=(call,))
 
-    rule = replace(BEST, direction="min")
-    assert short_of_mark(run(1), chain(run(7), run(5), rules=(rule,)), rule) == 6
+    assert short_of_mark(run(1), chain(run(7), run(5))) == 6
 
 
 def test_a_call_that_the_mark_lacks_is_not_a_failure():
@@ -195,10 +194,9 @@ def test_a_case_whose_input_file_was_swapped_is_not_paired_with_the_mark(metric,
         steady = edited(run_of([values] * 2, metric), [1], attempts=(call("other", 5),) * 2)
         return edited(steady, [0], attempts=tuple(call(file, value) for value in values))
 
-    rule = replace(BEST, direction="min")
-    baseline = chain(run("old", first, 7), run("old", 5, 5), rules=(rule,))
+    baseline = chain(run("old", first, 7), run("old", 5, 5))
     decisions = (
-        decide(run(f, 5, 5), Policy((rule,)), baseline).decisions[0] for f in ("old", "new")
+        decide(run(f, 5, 5), Policy((BEST,)), baseline).decisions[0] for f in ("old", "new")
     )
     assert [decision.bounds.unpaired for decision in decisions] == [0, 1]
 
@@ -234,3 +232,136 @@ def test_a_renamed_metric_keeps_its_mark_unless_its_scale_changed(high, short):
     run = run_of([1], replace(SCORE, id="new", source="new", high=high))
     run = edited(run, [0], attempts=(call,))
     assert short_of_mark(run, baseline, replace(BEST, metric="new")) == short
+
+
+EDITED = replace(SCORE, version="v2")
+OTHER = replace(SCORE, id="other", source="other", version="v2")
+COST = Metric("m", "score", "output.cost", "v1", high=10)
+
+
+def scored(values, *metrics, rules=(BEST,)):
+    """A run in which every metric has the same value on a case."""
+
+    def call(value):
+        measures = {metric.source: value for metric in metrics if not metric.graded}
+        verdicts = {metric.source: Verdict("scored", value) for metric in metrics if metric.graded}
+        return Attempt(Execution(measures=measures), verdicts)
+
+    run = run_of(values, policy=Policy(rules))
+    cases = (replace(c, attempts=(call(v),)) for c, v in zip(run.cases, values, strict=True))
+    return replace(run, cases=tuple(cases), metrics=metrics)
+
+
+def slid(*metrics, rules=(BEST,)):
+    """A baseline that scores 5, and whose mark is 9."""
+    return chain(scored([9], *metrics), scored([5], *metrics), rules=rules)
+
+
+def graded_again(baseline, values, criterion="m"):
+    verdicts = {f"c{n}": {criterion: (Verdict("scored", v),)} for n, v in enumerate(values)}
+    return Alignment(baseline.id, verdicts)
+
+
+def merged(run, baseline, alignment=None):
+    return extend_history(decide(run, run.policy), baseline, {}, alignment)
+
+
+def held_to(baseline, rule=BEST):
+    """The level that the rule holds the next change to, in a suite of one case."""
+    run = scored([0], *baseline.metrics, rules=(rule,))
+    run = edited(run, [0], reference_digest=baseline.cases[0].reference_digest)
+    return short_of_mark(run, baseline, rule)
+
+
+@pytest.mark.parametrize(
+    ("old", "edit", "level"),
+    [
+        (SCORE, {}, 9),
+        (SCORE, {"low": -10}, 5),
+        (SCORE, {"high": 20}, 5),
+        (COST, {"high": 20}, 9),
+        (COST, {"source": "output.tokens"}, 5),
+    ],
+)
+def test_an_edit_starts_the_mark_again_if_the_same_number_means_something_else(old, edit, level):
+    assert held_to(merged(scored([5], replace(old, version="v2", **edit)), slid(old))) == level
+
+
+def test_a_score_that_becomes_a_pass_or_a_failure_starts_the_mark_again():
+    share = replace(SCORE, high=1)
+    baseline = chain(run_of([0.5], share), run_of([0], share))
+    assert held_to(merged(scored([0], replace(RATE, version="v2")), baseline)) == 0
+
+
+def test_a_metric_that_is_edited_to_match_another_keeps_its_own_mark():
+    assert held_to(merged(scored([5], EDITED), slid(OTHER, SCORE))) == 9
+
+
+def test_a_score_that_is_given_the_range_of_another_does_not_take_its_mark():
+    wide, rules = replace(OTHER, high=20), (BEST, replace(BEST, id="too", metric="other"))
+    baseline = slid(SCORE, wide, rules=rules)
+    assert held_to(merged(scored([5], replace(EDITED, high=20), wide), baseline)) == 5
+
+
+@pytest.mark.parametrize("beside", [(), (SCORE,)])
+def test_a_new_metric_with_a_new_rule_does_not_take_the_mark_of_another(beside):
+    rule = replace(BEST, id="new", metric="other")
+    assert held_to(merged(scored([5], *beside, OTHER, rules=(rule,)), slid(SCORE)), rule) == 5
+
+
+@pytest.mark.parametrize("source", ["the run", "the caller", "the caller, not the run"])
+@pytest.mark.parametrize(
+    ("again", "now", "level"),
+    [
+        # The edit leaves the baseline's 5 alone, so the fall to 3 is the system's.
+        (5, 3, 9),
+        # The edit takes a point off, although the system has made up for it.
+        (4, 5, 5),
+    ],
+)
+def test_the_baseline_graded_again_shows_whether_a_merge_keeps_the_mark(source, again, now, level):
+    baseline = slid(SCORE)
+    alignment = graded_again(baseline, [again])
+    own, given = {
+        "the run": (alignment, None),
+        "the caller": (None, alignment),
+        "the caller, not the run": (Alignment("another baseline"), alignment),
+    }[source]
+    assert held_to(merged(replace(scored([now], EDITED), alignment=own), baseline, given)) == level
+
+
+def test_the_verdicts_of_another_baseline_do_not_keep_the_mark():
+    assert held_to(merged(scored([3], EDITED), slid(SCORE), graded_again(slid(SCORE), [5]))) == 3
+
+
+@pytest.mark.parametrize(("again", "level"), [(5, 9), (4, 4)])
+def test_a_metric_renamed_while_a_reference_is_edited_keeps_its_mark_like_any_other(again, level):
+    baseline, rule = slid(SCORE), replace(BEST, id="renamed", metric="other")
+    run = scored([3], replace(OTHER, version="v1"), rules=(rule,))
+    run = edited(run, [0], reference_digest="new")
+    run = replace(run, alignment=graded_again(baseline, [again], "other"))
+    assert short_of_mark(run, baseline, rule) == level - 3
+    assert held_to(merged(run, baseline), rule) == (9 if again == 5 else 3)
+
+
+def test_an_edit_does_not_widen_the_gap_to_the_mark_of_a_renamed_metric():
+    # The gap is 4 - 4 = 0. The edit changes the second case, and the first alone would make it 4.
+    baseline = chain(run_of([9, 1], SCORE), run_of([5, 5], SCORE))
+    rule = replace(BEST, metric="other")
+    run = scored([5, 3], replace(OTHER, version="v1"), rules=(rule,))
+    run = edited(run, [0, 1], reference_digest="new")
+    run = replace(run, alignment=graded_again(baseline, [5, 3], "other"))
+    assert short_of_mark(run, baseline, rule) == 0
+
+
+def test_a_metric_that_is_renamed_as_it_falls_keeps_the_level_of_the_baseline():
+    rule = replace(BEST, metric="other")
+    run = scored([3], replace(OTHER, version="v1"), rules=(rule,))
+    assert held_to(merged(run, chain(run_of([5], SCORE))), rule) == 5
+
+
+@pytest.mark.parametrize("edit", [{"margin": 0.01}, {"overridable": True}])
+def test_a_rule_that_is_renamed_and_edited_keeps_its_mark(edit):
+    baseline, rule = slid(SCORE), replace(BEST, id="renamed", **edit)
+    run = scored([3], SCORE, rules=(rule,))
+    assert (short_of_mark(run, baseline, rule), held_to(merged(run, baseline), rule)) == (6, 9)
