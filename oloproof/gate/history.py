@@ -10,8 +10,9 @@ evaluator, it stays for each case on which the edit leaves the baseline's result
 
 import math
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from statistics import fmean
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,6 +33,17 @@ Rows = dict[str, Values]
 """By case id."""
 
 
+class _Inherited(NamedTuple):
+    """What a rule takes over from the baseline, across any edits to the suite."""
+
+    baseline: Run
+    former: Metric
+    """The baseline's form of the rule's metric."""
+    mark: Mark | None
+    kept: set[str]
+    """The cases that keep their mark."""
+
+
 def mark_for(baseline: Run, rule: Rule) -> Mark | None:
     marks = baseline.history.marks if baseline.history else ()
     fitting = [m for m in marks if (m.metric, m.scope, m.lower_is_better) == _key(rule)]
@@ -40,10 +52,10 @@ def mark_for(baseline: Run, rule: Rule) -> Mark | None:
 
 def against_best(runs: PairedRuns, rule: Rule) -> PairedRuns:
     """Pair the candidate with the mark instead of its baseline. It is good for this rule alone."""
-    baseline, metric = runs.baseline, runs.metrics[rule.metric]
-    if not (baseline and (former := _former(baseline, metric))):
+    if not (inherited := _inherited(runs, rule)):
         return runs
-    kept = _cases_that_keep_their_mark(runs, rule, former)
+    baseline, former, _, kept = inherited
+    metric = runs.metrics[rule.metric]
     if (best := best_baseline(baseline, replace(rule, metric=former.id), kept)) is baseline:
         return runs
     # The baseline's new verdicts would take the place of the mark's, so those stand in for them.
@@ -148,14 +160,13 @@ def next_marks(
 
 def _next_mark(runs: PairedRuns, rule: Rule, metric: Metric) -> Mark:
     """Move the baseline's mark on to the run."""
-    run, previous = runs.run, runs.baseline
+    run = runs.run
     own = Mark(rule.metric, rule.scope, rule.lower_is_better, run.id, run.commit)
-    if not (previous and (former := _former(previous, metric))):
+    if not ((inherited := _inherited(runs, rule)) and inherited.kept):
         return own
-    if not (kept := _cases_that_keep_their_mark(runs, rule, former)):
-        return own
+    previous, former, mark, kept = inherited
     last_run = replace(own, run_id=previous.id, commit=previous.commit)
-    mark = mark_for(previous, replace(rule, metric=former.id)) or last_run
+    mark = mark or last_run
     now = _rows(run, rule, metric)
     last = now | {c: values for c, values in _rows(previous, rule, former).items() if c in kept}
     best = last | {c: values for c, values in mark.values.items() if c in kept}
@@ -184,6 +195,16 @@ def _is_firm(rule: Rule) -> bool:
     return rule.against == "best" and not rule.overridable
 
 
+def _inherited(runs: PairedRuns, rule: Rule) -> _Inherited | None:
+    baseline, metric = runs.baseline, runs.metrics[rule.metric]
+    if not (baseline and (former := _former(baseline, metric))):
+        return None
+    mark = mark_for(baseline, replace(rule, metric=former.id))
+    same, edited = _same_results(runs, metric, former)
+    dropped = _widening_the_gap(same, edited, mark) if mark else ()
+    return _Inherited(baseline, former, mark, same.difference(dropped))
+
+
 def _former(baseline: Run, metric: Metric) -> Metric | None:
     """The baseline's form of a metric that may be renamed or edited, if it has the same scale."""
 
@@ -195,38 +216,46 @@ def _former(baseline: Run, metric: Metric) -> Metric | None:
     return next((old for old in named or renamed if scale(old) == scale(metric)), None)
 
 
-def _cases_that_keep_their_mark(runs: PairedRuns, rule: Rule, former: Metric) -> set[str]:
+def _same_results(runs: PairedRuns, metric: Metric, former: Metric) -> tuple[set[str], Rows]:
     """Name the cases that were not edited, and those whose result an edit leaves as it was.
 
     The baseline's outputs show that once they are graded again. Where they cannot be, the run's
-    own results must equal the baseline's.
+    own results must equal the baseline's. Also give the baseline's values on each edited case.
     """
-    assert runs.baseline
-    metric, kept, shortfalls = runs.metrics[rule.metric], set(), {}
+    same: set[str] = set()
+    edited: Rows = {}
     same_code = (former.version, former.revision) == (metric.version, metric.revision)
     same_grading = same_code and not former.edited_files(metric)
-    mark = mark_for(runs.baseline, replace(rule, metric=former.id))
     for at, (new, old) in enumerate(zip(runs.run.cases, runs.counterparts, strict=True)):
         if old is None or metric.source in new.excluded:
             continue
         if same_grading and new.same_reference(old):
-            kept.add(new.id)
-            continue
-        was, column = _observed(values_of(old.attempts, former)), runs.column(metric.id)
-        again = (column.before if column.paired[at] else column.after).values[at].tolist()
-        now = [value for value in again if not math.isnan(value)]
-        if was and now and math.isclose(fmean(was), fmean(now)):
-            kept.add(new.id)
-        if was and mark and (best := _observed(mark.values.get(new.id, ()))):
-            shortfalls[new.id] = (fmean(best) - fmean(was)) * (-1 if rule.lower_is_better else 1)
-    # On a noisy system, a stricter evaluator leaves alone the very cases on which the baseline
-    # was unlucky. Drop the worst of those until the edit has not widened the gap to the mark.
-    remaining = sorted(kept & shortfalls.keys(), key=lambda case: (shortfalls[case], case))
+            same.add(new.id)
+        elif was := _observed(values_of(old.attempts, former)):
+            edited[new.id], column = tuple(was), runs.column(metric.id)
+            again = (column.before if column.paired[at] else column.after).values[at].tolist()
+            now = [value for value in again if not math.isnan(value)]
+            if now and math.isclose(fmean(was), fmean(now)):
+                same.add(new.id)
+    return same, edited
+
+
+def _widening_the_gap(same: set[str], edited: Rows, mark: Mark) -> Iterator[str]:
+    """Name the worst of the `same` cases, until the rest leave the gap to the mark no wider.
+
+    On a noisy system, a stricter evaluator leaves alone the very cases on which the baseline was
+    unlucky.
+    """
+    shortfalls = {
+        case: (fmean(best) - fmean(_observed(was))) * (-1 if mark.lower_is_better else 1)
+        for case, was in edited.items()
+        if (best := _observed(mark.values.get(case, ())))
+    }
+    remaining = sorted(same & shortfalls.keys(), key=lambda case: (shortfalls[case], case))
     excess = sum(shortfalls[case] for case in remaining) - max(sum(shortfalls.values()), 0)
     while excess > 1e-9:
-        kept.remove(worst := remaining.pop())
+        yield (worst := remaining.pop())
         excess -= shortfalls[worst]
-    return kept
 
 
 def _rows(run: Run, rule: Rule, metric: Metric) -> Rows:
