@@ -80,9 +80,10 @@ def best_baseline(baseline: Run, rule: Rule, only: Container[str] | None = None)
     )
     # The two runs may have made different numbers of calls, as cases do under `auto`.
     calls = {len(record.attempts) for record in cases if record.attempts}
-    return replace(
-        baseline, cases=cases, replicates=max(calls), auto=baseline.auto or len(calls) > 1
-    )
+    auto = baseline.auto or len(calls) > 1
+    # A renamed metric is paired with the first that has its settings, so this one goes first.
+    metrics = tuple(sorted(baseline.metrics, key=lambda other: other is not metric))
+    return replace(baseline, cases=cases, metrics=metrics, replicates=max(calls), auto=auto)
 
 
 def _with_values(record: CaseRecord, metric: Metric, values: Values) -> CaseRecord:
@@ -197,7 +198,7 @@ def _is_firm(rule: Rule) -> bool:
 
 def _inherited(runs: PairedRuns, rule: Rule) -> _Inherited | None:
     baseline, metric = runs.baseline, runs.metrics[rule.metric]
-    if not (baseline and (former := _former(baseline, metric))):
+    if not (baseline and (former := _former(baseline, runs.run, metric))):
         return None
     mark = mark_for(baseline, replace(rule, metric=former.id))
     same, edited = _same_results(runs, metric, former)
@@ -205,15 +206,25 @@ def _inherited(runs: PairedRuns, rule: Rule) -> _Inherited | None:
     return _Inherited(baseline, former, mark, same.difference(dropped))
 
 
-def _former(baseline: Run, metric: Metric) -> Metric | None:
-    """The baseline's form of a metric that may be renamed or edited, if it has the same scale."""
+def _former(baseline: Run, run: Run, metric: Metric) -> Metric | None:
+    """The baseline's form of a metric that may be renamed or edited, if it has the same scale.
+
+    It is known by its name, or else by its settings, or else by the id of a rule on it.
+    """
 
     def scale(of: Metric) -> object:
         return of.kind, (of.low, of.high) if of.graded else of.source
 
-    named = [old for old in baseline.metrics if old.id == metric.id]
-    renamed = [old for old in baseline.metrics if old.version == metric.version]
-    return next((old for old in named or renamed if scale(old) == scale(metric)), None)
+    names, versions = {new.id for new in run.metrics}, {new.version for new in run.metrics}
+    rules = {rule.id for rule in run.policy.rules if rule.metric == metric.id}
+    ruled = {rule.metric for rule in baseline.policy.rules if rule.id in rules}
+    gone = [old for old in baseline.metrics if old.id not in names]
+    found = (
+        [old for old in baseline.metrics if old.id == metric.id]
+        or [old for old in (*gone, *baseline.metrics) if old.version == metric.version]
+        or [old for old in gone if old.id in ruled and old.version not in versions]
+    )
+    return next((old for old in found if scale(old) == scale(metric)), None)
 
 
 def _same_results(runs: PairedRuns, metric: Metric, former: Metric) -> tuple[set[str], Rows]:

@@ -100,7 +100,10 @@ def _restarts_best(result: Result) -> bool:
     history, graders = result.baseline and result.baseline.history, ("case", "evaluator")
     if not (history and any(c.weakens and c.subject in graders for c in result.changes)):
         return False
-    guarded = {d.rule.metric for d in result.decisions if d.rule.against == "best"}
+    rules = {d.rule.id: d.rule for d in result.decisions if d.rule.against == "best"}
+    # The marks are under the baseline's names for the metrics, which may have been renamed.
+    before = result.baseline.policy.rules if result.baseline else ()
+    guarded = {rule.metric for rule in (*rules.values(), *before) if rule.id in rules}
     return any(mark.values for mark in history.marks if mark.metric in guarded)
 
 

@@ -224,12 +224,12 @@ def edit_trivially(project, service, part):
     if part == "cases":
         project.cases(numbered_cases(100, metadata={"owner": "support"}))
     else:
-        name = "right" if part == "name" else "correct"
-        check = ANSWER_IS_RIGHT | {"criterion": name, "unordered": part == "evaluator"}
+        name = "right" if "name" in part else "correct"
+        check = ANSWER_IS_RIGHT | {"criterion": name, "unordered": "evaluator" in part}
         project.suite(service.url, 100, [SLIDE | {"metric": name}], evaluators=[check])
 
 
-@pytest.mark.parametrize("part", ["cases", "evaluator", "name"])
+@pytest.mark.parametrize("part", ["cases", "evaluator", "name", "name and evaluator"])
 def test_accepting_a_trivial_edit_does_not_forgive_a_slide(project, serve, part):
     service = serve(answering())
     project.suite(service.url, 100, [SLIDE])
@@ -285,3 +285,9 @@ def test_a_review_says_when_accepting_it_drops_the_best():
 
     assert "no longer held to its best" in steps(chain(100, 96))
     assert "no longer held to its best" not in steps(chain(96, 96))
+
+
+def test_a_review_says_so_too_when_the_edited_metric_is_renamed():
+    renamed, policy = replace(RATE, id="new", version="v2"), Policy((replace(BEST, metric="new"),))
+    result = compare_runs(run_of(passing(96), renamed, policy=policy), chain(100, 96))
+    assert "no longer held to its best" in " ".join(next_steps(result, COMMAND_LINE))

@@ -365,3 +365,26 @@ def test_a_rule_that_is_renamed_and_edited_keeps_its_mark(edit):
     baseline, rule = slid(SCORE), replace(BEST, id="renamed", **edit)
     run = scored([3], SCORE, rules=(rule,))
     assert (short_of_mark(run, baseline, rule), held_to(merged(run, baseline), rule)) == (6, 9)
+
+
+@pytest.mark.parametrize(("again", "short", "level"), [(5, 6, 9), (4, 1, 3)])
+def test_a_metric_that_is_renamed_and_edited_is_known_by_its_rule(again, short, level):
+    baseline, rule = slid(SCORE), replace(BEST, metric="other")
+    run = scored([3], OTHER, rules=(rule,))
+    run = replace(run, alignment=graded_again(baseline, [again], "other"))
+    assert short_of_mark(run, baseline, rule) == short
+    assert held_to(merged(run, baseline), rule) == level
+
+
+@pytest.mark.parametrize("stays", [{"version": "v3"}, {"id": "renamed", "source": "renamed"}])
+def test_a_rule_that_moves_to_a_new_metric_leaves_the_mark_of_one_that_stays(stays):
+    rule = replace(BEST, metric="other")
+    run = scored([5], replace(SCORE, **stays), OTHER, rules=(rule,))
+    assert held_to(merged(run, slid(SCORE)), rule) == 5
+
+
+def test_a_renamed_metric_is_not_mistaken_for_another_with_the_same_settings():
+    twin, rule = replace(SCORE, id="twin", source="twin"), replace(BEST, metric="other")
+    baseline = slid(twin, SCORE)
+    run = scored([3], twin, replace(OTHER, version="v1"), rules=(rule,))
+    assert (short_of_mark(run, baseline, rule), held_to(merged(run, baseline), rule)) == (6, 9)
