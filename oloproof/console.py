@@ -42,7 +42,7 @@ def has_colour() -> bool:
 
 
 def terminal_width() -> int | None:
-    """The columns to fit, or None in a pipe, where prose fits 80 and figures stay whole."""
+    """The columns to fit, or None in a pipe, where all but a decision's rows fit 80."""
     has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
     return shutil.get_terminal_size().columns if has_width else None
 

@@ -20,7 +20,7 @@ from oloproof.github.pulls import StickyComment, read_pull
 from oloproof.model.result import Decision, Result
 from oloproof.model.run import Run
 from oloproof.report.escape import code, plain, plain_lines, shorten
-from oloproof.report.figures import counted
+from oloproof.report.figures import PIPE_WIDTH, counted
 from oloproof.report.json import SCHEMA, dumps, error_json, result_json, undecided_json
 from oloproof.report.markdown import Framing, comment, error_cause, error_comment, headline
 from oloproof.report.terminal import run_text
@@ -56,7 +56,7 @@ class Outcome:
             title=plain(headline(result, str, framing.advisory)),
             markdown=comment(result, framing, _MAX_COMMENT_BYTES),
             json=result_json(result),
-            log=run_text(result, with_steps=False),
+            log=run_text(result, with_steps=False, width=PIPE_WIDTH),
             baseline_sha=baseline_sha,
             spent_attempt=result.run.options.attempt if _blocked_by_results(result) else 0,
         )

@@ -39,10 +39,9 @@ def export(
 
     RUN is a run id, a unique prefix, `latest`, or a run file.
     """
-    from oloproof.console import show
+    from oloproof.console import say
     from oloproof.judges.labels import judged_metric, label_choices, label_name
     from oloproof.judges.sheet import export_sheet
-    from oloproof.report.escape import plain_lines
     from oloproof.report.figures import counted
     from oloproof.store import find_run
 
@@ -54,12 +53,10 @@ def export(
     )
     short = ", which is all that the run has" if drawn < sample else ""
     done = f"; {labelled:,} labelled already" if labelled else ""
-    show(
-        plain_lines(
-            f"Wrote {counted(drawn, 'output')} to {out}{short}{done}.\n"
-            f"Next: fill in `{label_name(metric)}` with {label_choices(metric)}, from the top and "
-            f"skipping none, then run `oloproof labels import {out}`."
-        )
+    say(
+        f"Wrote {counted(drawn, 'output')} to {out}{short}{done}.",
+        f"Next: fill in `{label_name(metric)}` with {label_choices(metric)}, from the top and "
+        f"skipping none, then run `oloproof labels import {out}`.",
     )
 
 
@@ -81,11 +78,10 @@ def _baseline_of(run: Run, given: str | None, config: Path) -> Run | None:
 @options.config
 def import_(file: Path, by: str, config: Path) -> None:
     """Take back a sheet from `labels export`, as a spreadsheet saved it."""
-    from oloproof.console import show
+    from oloproof.console import say
     from oloproof.judges.files import judges_of
     from oloproof.judges.sheet import import_sheet
     from oloproof.model.policy import Policy
-    from oloproof.report.escape import plain
     from oloproof.report.figures import counted
     from oloproof.suite.suite import build_suite, read_config
 
@@ -94,13 +90,13 @@ def import_(file: Path, by: str, config: Path) -> None:
     judges = list(judges_of(suite.outline).values())
     done = import_sheet(files.root, judges, file, by)
     left = f"; {counted(done.blank, 'row')} left blank" if done.blank else ""
-    show(f"Imported {counted(done.labelled, 'label')}, {done.changed:,} new or changed{left}.")
+    say(f"Imported {counted(done.labelled, 'label')}, {done.changed:,} new or changed{left}.")
     for conflict in done.conflicts:
-        show(plain(f"Conflict on {conflict}"))
+        say(f"Conflict on {conflict}")
     if done.conflicts:
-        show("To settle a conflict, export the sheet again and change the cell.")
+        say("To settle a conflict, export the sheet again and change the cell.")
     name = judges[0].id if len(judges) == 1 else "CRITERION"
-    show(plain(f"Next: run `oloproof evaluators validate {name}`."))
+    say(f"Next: run `oloproof evaluators validate {name}`.")
 
 
 @click.group("evaluators")

@@ -110,7 +110,7 @@ def next_step(report: ValidationReport) -> str:
 def validation_text(report: ValidationReport, width: int | None = None) -> str:
     agreement, cells = report.agreement, report.agreement.confusion
     state = "validated" if agreement.accepted else "not validated"
-    lines = [plain(f"Judge {report.criterion} (version {report.version[:16]}): {state}")]
+    lines = [wrapped(f"Judge {report.criterion} (version {report.version[:16]}): {state}", width)]
     if agreement.kind == "rate":
         confusion = [
             ("Labelled passed", str(cells.both_passed), str(cells.strict)),

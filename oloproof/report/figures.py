@@ -107,6 +107,9 @@ def listing(items: Sequence[str], limit: int = 10, total: int | None = None) -> 
 _COLOURS = {"PASS": 32, "FAIL": 31, "INSUFFICIENT_EVIDENCE": 33, "MANUAL_REVIEW": 35}
 
 
+PIPE_WIDTH = 80
+
+
 def text_table(
     header: Sequence[str],
     rows: Iterable[Sequence[str]],
@@ -115,9 +118,10 @@ def text_table(
 ) -> str:
     """A table with borders. `rich.table` would take half a millisecond a row.
 
-    If that would be wider than `width`, it has no borders, and the columns that still do not fit
-    go under their row.
+    If that would be wider than `width`, or 80 columns if there is none, it has no borders, and the
+    columns that still do not fit go under their row.
     """
+    width = width or PIPE_WIDTH
     lines = [[plain(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) + 2 for column in zip(*lines, strict=True)]
 
@@ -125,7 +129,7 @@ def text_table(
         shown = f"\x1b[{_COLOURS[cell]}m{cell}\x1b[0m" if colour and cell in _COLOURS else cell
         return shown + " " * (size - cell_len(cell))
 
-    if width is None or sum(widths) + len(widths) < width:
+    if sum(widths) + len(widths) < width:
         inner = [size - 2 for size in widths]
         head, *body = [f"│ {' │ '.join(map(padded, line, inner))} │" for line in lines]
         rule = SQUARE.get_row(widths, "head")
@@ -140,18 +144,19 @@ def text_table(
     return "\n".join([*narrow, ""])
 
 
-_PIPE_WIDTH = 80
-_SENTENCE = re.compile(r".+?(?:\.(?= [A-Z])|$)")
+_QUOTED_COMMAND = re.compile(r"`oloproof [^`]+`")
+_SENTENCE = re.compile(rf"(?:{_QUOTED_COMMAND.pattern}|.)+?(?:\.(?= [A-Z])|$)")
 _COMMAND = r"`[^`]{1,70}`|oloproof(?: [a-z]+){1,2}(?: [-A-Z]\S+)*|--[\w-]+ [A-Z]+"
-_WORD = re.compile(rf" *(?:{_COMMAND}|[^ ])+| +$")
+_INTERVAL = r"\[[-+−]?[\d.]+%?, [-+−]?[\d.]+%?\]"
+_WORD = re.compile(rf" *(?:{_QUOTED_COMMAND.pattern}|{_COMMAND}|{_INTERVAL}|[^ ])+| +$")
 
 
 def wrapped(text: str, width: int | None) -> str:
     """A line of prose made inert, and folded to fit `width`, or 80 columns if there is none.
 
-    It folds between sentences where it can, and never inside an id, a URL or a command.
+    It folds between sentences where it can, and never inside an id, URL, interval or command.
     """
-    text, room = plain(text), (width or _PIPE_WIDTH) - 1
+    text, room = plain(text), (width or PIPE_WIDTH) - 1
     if cell_len(text) <= room:
         return text
     indent = " " * (len(text) - len(text.lstrip(" ")) + 2)
@@ -170,5 +175,6 @@ def _pieces(text: str, room: int) -> Iterator[str]:
     for sentence in _SENTENCE.findall(text):
         for piece in [sentence] if cell_len(sentence) <= room else _WORD.findall(sentence):
             # Chinese and Japanese have wide characters, and no spaces to fold at.
-            is_unspaced = cell_len(piece) > max(room, len(piece)) and "://" not in piece
-            yield from piece if is_unspaced else [piece]
+            is_unspaced = cell_len(piece) > max(room, len(piece))
+            is_copied = "://" in piece or _QUOTED_COMMAND.search(piece)
+            yield from piece if is_unspaced and not is_copied else [piece]

@@ -1,6 +1,6 @@
 """Results, plans, runs and cases as a terminal shows them."""
 
-import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -19,32 +19,31 @@ from oloproof.report.view import Row, Summary, movement, summarise
 _LISTED = 10
 _BRIEF_OUTPUT = 500
 _BRIEF_INPUT = 58
-_STEP_OR_INTERVAL = re.compile(r"^Next: |\[[-+−]?[\d.]+%?, [-+−]?[\d.]+%?\]")
 
 
 def run_text(
     result: Result, colour: bool = False, with_steps: bool = True, width: int | None = None
 ) -> str:
-    """What `run` and `gate` print. With no `width`, as in a pipe, only prose is folded."""
+    """What `run` and `gate` print. With no `width`, as in a pipe, the tables' rows stay whole."""
     run, summary = result.run, summarise(result)
     decided = "UNDECIDED" if result.gate == "UNDECIDED" else "DECIDED"
     head = [_headline(summary), f"Run {run.id} [{decided}/{run.status.upper()}]", _gate(summary)]
-    tables = []
+    tables, room = [], width or sys.maxsize
     if summary.rulings:
         rules = [(r.rule, r.metric, r.state, r.reason) for r in summary.rulings]
-        tables.append(text_table(("Rule", "Metric", "State", "Reason"), rules, colour, width))
+        tables.append(text_table(("Rule", "Metric", "State", "Reason"), rules, colour, room))
     levels = [
         (_name(row), _ascii(row.level.estimate), _ascii(row.level.interval), row.level.tally)
         for row in _rows(summary)
     ]
     header = "Metric", "Estimate", summary.interval_title, "Cases"
-    tables.append(text_table(header, levels, width=width))
+    tables.append(text_table(header, levels, width=room))
     lines = [*_prose(head, width), *tables]
     if result.baseline:
         lines.append(wrapped(f"Change from {_identity(result.baseline)}", width))
-        lines += _records(_differences(summary), width)
+        lines += _prose(_differences(summary), width)
     lines += _prose(_savings(result, summary), width)
-    return "\n".join([*lines, *_folded_remarks(summary, width, with_steps)])
+    return "\n".join([*lines, *_prose(remarks(summary, with_steps), width)])
 
 
 def comparison_text(result: Result, width: int | None = None) -> str:
@@ -57,7 +56,7 @@ def comparison_text(result: Result, width: int | None = None) -> str:
         lines.append("Decisions")
         rows = (["", r.rule, r.metric or "-", r.kind, r.state, r.reason] for r in summary.rulings)
         lines += _records(map("  ".join, rows), width)
-    return "\n".join([*lines, _gate(summary), *_folded_remarks(summary, width)])
+    return "\n".join([*lines, _gate(summary), *_prose(remarks(summary), width)])
 
 
 def _prose(lines: Iterable[str], width: int | None) -> list[str]:
@@ -65,13 +64,8 @@ def _prose(lines: Iterable[str], width: int | None) -> list[str]:
 
 
 def _records(lines: Iterable[str], width: int | None) -> list[str]:
-    """Fold figures, next steps or a case's content in a window. In a pipe, leave them whole."""
+    """Fold a comparison's figures in a window. In a pipe, leave them whole for programs."""
     return _prose(lines, width) if width else list(map(plain, lines))
-
-
-def _folded_remarks(summary: Summary, width: int | None, with_steps: bool = True) -> Iterator[str]:
-    for line in remarks(summary, with_steps):
-        yield from (_records if _STEP_OR_INTERVAL.search(line) else _prose)([line], width)
 
 
 def _headline(summary: Summary) -> str:
@@ -274,7 +268,7 @@ def case_text(record: CaseRecord, run: Run, width: int | None = None) -> str:
         lines.append("  input: withheld by `egress`")
     lines += _attempts(record, run, brief=False)
     lines += [f"  {name}: excluded, the case has no reference" for name in record.excluded]
-    return "\n".join(_records(lines, width))
+    return "\n".join(_prose(lines, width))
 
 
 def _drawn(run: Run) -> list[CaseRecord]:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from oloproof import options, videoeval
-from oloproof.console import TerminalObserver, show, tell
+from oloproof.console import TerminalObserver, show, tell, terminal_width
 
 
 def _shared(command: options.Command) -> options.Command:
@@ -64,7 +64,7 @@ def list_tasks(as_json: bool, **asked: Any) -> None:
 
     with _reporting_errors(as_json):
         tasks = videoeval.list_tasks(**asked, observer=TerminalObserver())
-        show(success_json(tasks) if as_json else list_text(tasks))
+        show(success_json(tasks) if as_json else list_text(tasks, terminal_width()))
 
 
 @videoeval_commands.command("detail")

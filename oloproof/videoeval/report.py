@@ -12,7 +12,7 @@ import msgspec
 
 from oloproof.model.values import as_text, is_number, parse_json
 from oloproof.report.escape import code, code_block, plain, plain_lines, shorten
-from oloproof.report.figures import counted, text_table
+from oloproof.report.figures import counted, text_table, wrapped
 from oloproof.report.markdown import MAX_BYTES
 from oloproof.secrets import scrub
 from oloproof.videoeval.client import VideoEvalError
@@ -54,7 +54,7 @@ def submission_text(task: Submission) -> str:
     return plain_lines(f"{_submitted(task)}{status}\n{_follow_up(task)}")
 
 
-def list_text(tasks: TaskList) -> str:
+def list_text(tasks: TaskList, width: int | None = None) -> str:
     if not tasks.items:
         return "No tasks were found."
     rows = [
@@ -63,11 +63,9 @@ def list_text(tasks: TaskList) -> str:
     ]
     header = "Task", "Name", "Status", "Created", "Updated"
     more = f" There may be more: add `--page {tasks.next_page}`." if tasks.next_page else ""
-    return (
-        f"{text_table(header, [[shorten(cell, 60) for cell in row] for row in rows])}\n"
-        f"{counted(len(rows), 'task')}.{more} "
-        "Read one with `oloproof videoeval detail --task-id ID`."
-    )
+    table = text_table(header, [[shorten(cell, 60) for cell in row] for row in rows], width=width)
+    step = "Read one with `oloproof videoeval detail --task-id ID`."
+    return "\n".join([table, wrapped(f"{counted(len(rows), 'task')}.{more} {step}", width)])
 
 
 def detail_text(task: TaskDetail, full: bool) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from oloproof import options
-from oloproof.console import show, tell
+from oloproof.console import say, show, tell
 from oloproof.features import require_extra
 from oloproof.report.escape import plain
 
@@ -144,7 +144,7 @@ def pull(workspace: str, config: Path) -> None:
     for criterion, count in changed.items():
         show(plain(f"{criterion}: {counted(count, 'label')} changed in {labels_file(criterion)}"))
         if count:
-            show(plain(f"Next: run `oloproof evaluators validate {shlex.quote(criterion)}`."))
+            say(f"Next: run `oloproof evaluators validate {shlex.quote(criterion)}`.")
     if not changed:
         show("The workspace has no labels for this project.")
 

@@ -38,11 +38,12 @@ def test_twenty_of_twenty_on_twelve_passes_and_eight_failures_validates(bench):
     for line in (
         "│ Labelled passed │ 12           │ 0            │",
         "│ Labelled failed │ 0            │ 8            │",
-        "│ 20 / 20 │ 100.0% [83.1%, 100.0%]",
-        "│ 8 / 8   │ 100.0% [63.0%, 100.0%]",
+        "  20 / 20  100.0% [83.1%, 100.0%]",
+        "  8 / 8    100.0% [63.0%, 100.0%]",
         "+0.0 points [-",
     ):
         assert line in validated.out
+    assert max(map(len, validated.out.splitlines())) <= 80
     assert bench.cli("gate", "latest", "--markdown", "comment.md").code == 0
     assert "`good`<br><sub>judge agrees with 20 of 20 labels" in bench.project.read("comment.md")
     assert bench.cli("run").code == 0

@@ -22,7 +22,7 @@ def blocked(project, code, *arguments):
     """The steps that a blocked command prints, on one line."""
     finished = project.cli(*arguments)
     assert finished.code == code, finished
-    return " ".join(re.findall(r"^Next: (.*)", finished.out, re.MULTILINE))
+    return " ".join(re.findall(r"^Next: (.*)", unfolded(finished.out), re.MULTILINE))
 
 
 def passes(project, *arguments):
@@ -218,7 +218,9 @@ def test_validating_the_judge(project, serve):
     )
     finished = bench.cli("run")
     assert finished.code == 3
-    assert re.search(r"Next: .*oloproof labels export.*oloproof evaluators validate", finished.out)
+    assert re.search(
+        r"Next: .*oloproof labels export.*oloproof evaluators validate", unfolded(finished.out)
+    )
     bench.label(40)
     assert bench.validate().code == 0
     assert bench.cli("gate", "latest").code == 0

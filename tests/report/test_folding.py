@@ -4,7 +4,7 @@ import pytest
 from rich.cells import cell_len
 
 from oloproof.report.figures import wrapped
-from oloproof.report.terminal import case_text, comparison_text, failures_text, run_text
+from oloproof.report.terminal import case_text, comparison_text, failures_text, run_text, runs_text
 from tests.report.drawn import draw
 from tests.support.project import NONE_BREAK
 
@@ -19,9 +19,12 @@ URL = "https://example.test/" + "a-long-path/" * 9
         "`oloproof run --baseline main.json`",
         "oloproof compare RUN BASELINE",
         "--override REASON",
+        f"`oloproof labels import '{'a folder/' * 9}No. Two.csv'`",
+        f"`oloproof labels import {'注文' * 30}.csv`",
+        "[-8.5, +58.3]",
     ],
 )
-def test_an_id_a_url_or_a_command_is_never_folded(whole):
+def test_an_id_a_url_an_interval_or_a_command_is_never_folded(whole):
     for words in range(20):
         assert whole in wrapped(f"{'word ' * words}{whole}, {'word ' * 20}", 80)
 
@@ -39,14 +42,20 @@ def test_text_without_spaces_folds_by_its_width_on_the_screen():
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_in_a_pipe_only_figures_and_next_steps_are_wider_than_80(seed):
+def test_in_a_pipe_only_the_rows_of_a_decision_are_wider_than_80(seed):
     result = draw(seed)
-    texts = [run_text(result), failures_text(result.run)]
-    texts += [comparison_text(result)] if result.baseline else []
-    texts += [case_text(record, result.run) for record in result.run.cases]
-    whole = ("─", "│", " paired · ", "Next: ", *(f"  {d.rule.id}  " for d in result.decisions))
-    wide = [line for text in texts for line in text.splitlines() if len(line) > 80]
-    assert [line for line in wide if not any(mark in line for mark in whole)] == []
+    run = result.run
+
+    def too_wide(text, *whole):
+        wide = (line for line in text.splitlines() if len(line) > 80)
+        return [line for line in wide if not any(mark in line for mark in whole)]
+
+    assert too_wide(run_text(result), "─", "│") == []
+    if result.baseline:
+        rules = (f"  {decision.rule.id}  " for decision in result.decisions)
+        assert too_wide(comparison_text(result), " paired · ", *rules) == []
+    texts = [failures_text(run), runs_text([(run, {})]), *(case_text(c, run) for c in run.cases)]
+    assert too_wide("\n".join(texts)) == []
 
 
 def test_a_broken_case_with_no_id_shows_its_input_and_inspect_folds(project, serve):
