@@ -388,3 +388,12 @@ def test_a_renamed_metric_is_not_mistaken_for_another_with_the_same_settings():
     baseline = slid(twin, SCORE)
     run = scored([3], twin, replace(OTHER, version="v1"), rules=(rule,))
     assert (short_of_mark(run, baseline, rule), held_to(merged(run, baseline), rule)) == (6, 9)
+
+
+def test_a_case_that_a_renamed_metric_excludes_makes_no_room_for_a_wider_gap():
+    # The gap is 4 / 3 a case. If the first case kept its mark, it would be 2 on the two that count.
+    baseline = chain(run_of([9, 1, 9], SCORE), run_of([5, 5, 5], SCORE))
+    rule = replace(BEST, metric="other")
+    run = edited(scored([5, 3, 5], OTHER, rules=(rule,)), [2], excluded=("other",))
+    run = replace(run, alignment=graded_again(baseline, [5, 3], "other"))
+    assert short_of_mark(run, baseline, rule) == 0
