@@ -1,29 +1,22 @@
-"""The one HTTP client: deadlines, retries, pacing, size caps and trusted certificates."""
+"""The one HTTP client: deadlines, retries, pacing and size caps."""
 
 import asyncio
-import os
 import random
-import re
-import ssl
 import time
-import urllib.request
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Self
 
-import aiohttp
-import certifi
 import httpx
-import yarl
 
+from oloproof.connections import Connections, TransferError
 from oloproof.files import MB
-from oloproof.model.errors import ConfigError, MissingEvidenceError
+from oloproof.model.errors import MissingEvidenceError
 from oloproof.secrets import excerpt
 
-USER_AGENT = "oloproof"
 MAX_WAIT_S = 120
 """The longest `Retry-After` that is honoured."""
 RATE_LIMIT_PATIENCE_S = 60
@@ -60,6 +53,33 @@ class Reply:
         return f"HTTP {self.status} ({excerpt(self.content_type, 60) or 'no type'}) {start}"
 
 
+class ReplyReader:
+    """Gathers a reply as it arrives. `until` ends a stream that stays open after its last event."""
+
+    reply: Reply
+
+    def __init__(self, peer: str, max_bytes: int, until: bytes | None) -> None:
+        self._peer, self._max_bytes, self._until = peer, max_bytes, until
+        self._body = bytearray()
+
+    def begin(self, status: int, headers: dict[str, str]) -> None:
+        self.reply = Reply(status, headers, b"", 0)
+
+    def add(self, piece: bytes) -> bool:
+        self._body += piece
+        if len(self._body) > self._max_bytes:
+            summary = f"{self._peer} reply is larger than {self._max_bytes:,} bytes"
+            raise MissingEvidenceError("ReplyError", summary, self.finish().describe())
+        return self._until is not None and self._body[-64:].rstrip().endswith(self._until)
+
+    def finish(self) -> Reply:
+        self.reply.body = bytes(self._body)
+        return self.reply
+
+    def discard(self) -> None:
+        """Let go of a reply that did not arrive whole."""
+
+
 class ConnectionFailedError(MissingEvidenceError):
     """The peer could not be reached, or did not speak HTTP to the end."""
 
@@ -77,7 +97,7 @@ def worth_retrying(reply: Reply) -> bool:
 class Client:
     """Never follows a redirect and keeps no cookies, so credentials go only where they are sent.
 
-    httpx builds the requests, and aiohttp sends them for a fraction of httpx's own CPU time.
+    httpx builds the requests, and libcurl sends them for a fraction of httpx's own CPU time.
     """
 
     def __init__(
@@ -103,14 +123,13 @@ class Client:
         self._notice = notice
         self._supervisor = supervisor
         self._pacer = _Pacer(per_second)
-        self._sessions: dict[tuple[str, str], aiohttp.ClientSession] = {}
+        self._connections = Connections(timeout_s)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for session in self._sessions.values():
-            await session.close()
+        await self._connections.close()
 
     async def send(
         self, request: httpx.Request, until: bytes | None = None, repeatable: bool = True
@@ -160,64 +179,29 @@ class Client:
         return asked
 
     async def send_once(self, request: httpx.Request, until: bytes | None = None) -> Reply:
-        """One try. `until` ends the body early, for streams that stay open after their end."""
+        """One try. `until` is that of `ReplyReader`."""
         await self._pacer.take_turn()
-        url = yarl.URL(str(request.url), encoded=True)
-        origin = url.scheme, url.raw_authority
-        if origin not in self._sessions:
-            self._sessions[origin] = _open_session(request.url)
-        started = time.perf_counter()
+        reader, reply, started = self._reader(until), None, time.perf_counter()
         try:
-            async with (
-                asyncio.timeout(self._timeout_s),
-                self._sessions[origin].request(
-                    request.method,
-                    url,
-                    headers=[(k.decode(), v.decode()) for k, v in request.headers.raw],
-                    data=_content_of(request),
-                    allow_redirects=False,
-                ) as response,
-            ):
-                reply = Reply(response.status, response.headers, b"", 0)
-                reply.body = await self._read_body(reply, response.content.iter_any(), until)
+            await self._connections.send(request, reader)
+            reply = reader.finish()
         except TimeoutError:
             summary = f"{self._peer} timed out after {self._timeout_s:g} s"
             raise MissingEvidenceError("TimeoutError", summary) from None
-        except MissingEvidenceError:
-            raise
-        except Exception as error:
-            is_lost = isinstance(error, aiohttp.ClientConnectionError)
-            kind = "ConnectError" if is_lost else "RemoteProtocolError"
+        except TransferError as error:
+            kind = "RemoteProtocolError" if error.answered else "ConnectError"
             summary = f"{self._peer} connection failed ({kind})"
-            detail = excerpt(re.sub(r" ssl:<.*?>", "", str(error)))
-            failed = ConnectionFailedError("TransientError", summary, detail)
+            failed = ConnectionFailedError("TransientError", summary, excerpt(str(error)))
             failed.latency_ms = (time.perf_counter() - started) * 1000
             raise failed from None
+        finally:
+            if reply is None:
+                reader.discard()
         reply.latency_ms = (time.perf_counter() - started) * 1000
         return reply
 
-    async def _read_body(
-        self, reply: Reply, chunks: AsyncIterator[bytes], until: bytes | None
-    ) -> bytes:
-        """Gather the decompressed body of a reply whose status and headers have arrived."""
-        body = bytearray()
-        async for chunk in chunks:
-            body += chunk
-            if len(body) > self._max_bytes:
-                reply.body = bytes(body)
-                summary = f"{self._peer} reply is larger than {self._max_bytes:,} bytes"
-                raise MissingEvidenceError("ReplyError", summary, reply.describe())
-            if until and body[-64:].rstrip().endswith(until):
-                break
-        return bytes(body)
-
-
-def _content_of(request: httpx.Request) -> object:
-    """The request's bytes, or a stream if it uploads files that should not be read into memory."""
-    if isinstance(request.stream, httpx.ByteStream):
-        return request.read() or None
-    request.headers.pop("transfer-encoding", None)  # aiohttp sets it.
-    return request.stream
+    def _reader(self, until: bytes | None) -> ReplyReader:
+        return ReplyReader(self._peer, self._max_bytes, until)
 
 
 def _backoff(first_pause_s: float, retries: int) -> float:
@@ -257,46 +241,3 @@ class _Pacer:
         starts = self._next_turn <= now + self._gap
         self._next_turn = max(self._next_turn, now + seconds)
         return starts
-
-
-def _open_session(url: httpx.URL) -> aiohttp.ClientSession:
-    """The connections to one origin, through the proxy that the environment names for it."""
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all") or ""
-    if proxy and urllib.request.proxy_bypass(url.netloc.decode()):
-        proxy = ""
-    try:
-        proxy_url = yarl.URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
-        # Plain HTTP skips loading the certificates, which takes tens of milliseconds.
-        is_secure = url.scheme == "https" or proxy.startswith("https:")
-        trust = _trust() if is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    except (OSError, ValueError) as error:
-        raise ConfigError(
-            f"The environment's proxy or CA setting cannot be used ({excerpt(str(error))}). "
-            "Check HTTPS_PROXY, HTTP_PROXY, SSL_CERT_FILE and REQUESTS_CA_BUNDLE."
-        ) from None
-    session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4, ssl=trust),
-        proxy=proxy_url,
-        headers={"user-agent": USER_AGENT},
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type"),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(),
-    )
-    # Keep aiohttp from silently repeating a GET, PUT or DELETE whose connection drops.
-    session._retry_connection = False
-    return session
-
-
-def ca_bundles() -> list[str]:
-    """The files of trusted certificates: the public roots, then those the environment names."""
-    named = (os.environ.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))
-    return list(dict.fromkeys([certifi.where(), *filter(None, named)]))
-
-
-def _trust() -> ssl.SSLContext:
-    public_roots, *others = ca_bundles()
-    context = ssl.create_default_context(cafile=public_roots, capath=os.getenv("SSL_CERT_DIR"))
-    for bundle in others:
-        context.load_verify_locations(bundle)
-    return context

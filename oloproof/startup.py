@@ -55,22 +55,6 @@ def _tune_allocator() -> None:
         mallopt(_M_ARENA_MAX, 1)
 
 
-class _WithoutCertificates(SourceFileLoader):
-    """Imports aiohttp without reading the system's certificates, which takes it 70 ms.
-
-    It reads them for default contexts that are never used: our client brings its own.
-    """
-
-    def exec_module(self, module: ModuleType) -> None:
-        import ssl
-
-        ssl.SSLContext.set_default_verify_paths = lambda _: None  # type: ignore[assignment,method-assign]
-        try:
-            super().exec_module(module)
-        finally:
-            del ssl.SSLContext.set_default_verify_paths
-
-
 class _CompiledFunctionsFirst(SourceFileLoader):
     """Imports the compiled functions of `scipy.special`, and the rest only when it is asked for.
 
@@ -93,7 +77,6 @@ def _when_first_used(name: str, path: str) -> LazyLoader:
 
 
 _LOADERS = {
-    "aiohttp.connector": _WithoutCertificates,
     "scipy.special": _CompiledFunctionsFirst,
     "numpy._core._add_newdocs": _when_first_used,
     "numpy.f2py": _when_first_used,

@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from github import Auth, Github, GithubException
 
-from oloproof.http_client import USER_AGENT, Reply, ca_bundles, worth_retrying
+from oloproof.connections import USER_AGENT, write_trusted
+from oloproof.http_client import Reply, worth_retrying
 from oloproof.model.errors import ConfigError, OloproofError
 from oloproof.model.values import lookup
 from oloproof.secrets import excerpt, register, scrub_message
@@ -144,7 +145,7 @@ class GitHubClient:
             auth=Auth.Token(token),
             base_url=workflow.api_url,
             user_agent=USER_AGENT,
-            verify=_joined_ca_bundles(scratch),
+            verify=str(write_trusted(scratch)),
             per_page=PAGE,
             lazy=True,
             retry=None,
@@ -179,19 +180,6 @@ class GitHubClient:
                 raise GitHubError(f"Could not {doing}: {problem}. Re-run the job later.")
             self._patience_s -= pause
             time.sleep(pause)
-
-
-def _joined_ca_bundles(scratch: Path) -> str:
-    """Write the public roots and the environment's own into one file, as PyGithub takes one."""
-    joined = scratch / "ca-bundle.pem"
-    try:
-        joined.write_bytes(b"\n".join(Path(bundle).read_bytes() for bundle in ca_bundles()))
-    except OSError as error:
-        raise ConfigError(
-            f"{error.filename}: cannot be read ({error.strerror}). Check SSL_CERT_FILE and "
-            "REQUESTS_CA_BUNDLE. The container sees only files in the workspace."
-        ) from None
-    return str(joined)
 
 
 def refusal(status: int, doing: str, permission: str, problem: str) -> GitHubError:

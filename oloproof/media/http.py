@@ -7,18 +7,18 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import unquote_to_bytes
 
 import httpx
 from msgspec.structs import replace
 
 from oloproof.files import MB, ProjectFiles, uri_of
-from oloproof.http_client import Client, Reply
+from oloproof.http_client import Client, Reply, ReplyReader
 from oloproof.media.files import media_file, read_media
 from oloproof.media_formats import (
     HEAD_BYTES,
@@ -137,7 +137,7 @@ class MediaFolder:
     def keep(self, data: bytes, claimed_type: str, version: str, name: str) -> MediaItem:
         claimed = format_named(claimed_type)
         path = self.new_path().with_suffix(f".{claimed.name}" if claimed else "")
-        try:
+        with _saving():
             if isinstance(data, Spooled):
                 data.path.rename(path)
             else:
@@ -147,9 +147,6 @@ class MediaFolder:
             folder = self._root / (re.sub(r"[^\w.+-]|^\.", "_", version, flags=re.ASCII))
             folder.mkdir(exist_ok=True)
             home = path.replace(folder / f"{item.sha256[:32]}.{known.name if known else 'bin'}")
-        except OSError as error:
-            summary = f"a reply's media cannot be saved ({error.strerror})"
-            raise MissingEvidenceError("MediaError", summary) from None
         return replace(item, uri=uri_of(home))
 
 
@@ -160,31 +157,55 @@ class SpoolingClient(Client):
         super().__init__(peer, **options)
         self._folder, self._max_file_bytes = folder, max_file_bytes
 
-    async def _read_body(
-        self, reply: Reply, chunks: AsyncIterator[bytes], until: bytes | None
-    ) -> bytes:
-        head = await anext(chunks, b"")
+    def _reader(self, until: bytes | None) -> ReplyReader:
+        return _Spooler(self._peer, self._max_bytes, until, self._folder, self._max_file_bytes)
 
-        async def whole() -> AsyncIterator[bytes]:
-            yield head
-            async for chunk in chunks:
-                yield chunk
 
-        if not (200 <= reply.status < 300 and is_media(reply.content_type, head)):
-            return await super()._read_body(reply, whole(), until)
-        spooled = Spooled()
-        spooled.path = self._folder.new_path()
-        try:
-            with spooled.path.open("wb") as file:
-                async for chunk in whole():
-                    if file.tell() + len(chunk) > self._max_file_bytes:
-                        summary = f"system's media is larger than {self._max_file_bytes:,} bytes"
-                        raise MissingEvidenceError("ReplyError", summary)
-                    file.write(chunk)
-        except BaseException:
-            spooled.path.unlink(missing_ok=True)
-            raise
-        return spooled
+class _Spooler(ReplyReader):
+    def __init__(
+        self, peer: str, max_bytes: int, until: bytes | None, folder: MediaFolder, max_file: int
+    ) -> None:
+        super().__init__(peer, max_bytes, until)
+        self._folder, self._max_file_bytes = folder, max_file
+        self._file: BinaryIO | None = None
+
+    def add(self, piece: bytes) -> bool:
+        reply = self.reply
+        may_start = not (self._file or self._body) and 200 <= reply.status < 300
+        with _saving():
+            if may_start and is_media(reply.content_type, piece):
+                self._file = self._folder.new_path().open("wb")
+            if not self._file:
+                return super().add(piece)
+            if self._file.tell() + len(piece) > self._max_file_bytes:
+                summary = f"system's media is larger than {self._max_file_bytes:,} bytes"
+                raise MissingEvidenceError("ReplyError", summary)
+            self._file.write(piece)
+        return False
+
+    def finish(self) -> Reply:
+        if not self._file:
+            return super().finish()
+        with _saving():
+            self._file.close()
+        self.reply.body = spooled = Spooled()
+        spooled.path = Path(self._file.name)
+        return self.reply
+
+    def discard(self) -> None:
+        if self._file:
+            with suppress(OSError):
+                self._file.close()
+            Path(self._file.name).unlink(missing_ok=True)
+
+
+@contextmanager
+def _saving() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        summary = f"a reply's media cannot be saved ({error.strerror})"
+        raise MissingEvidenceError("MediaError", summary) from None
 
 
 MAX_FILES_PER_REPLY = 100

@@ -117,7 +117,7 @@ class RequestBuilder:
             headers["content-type"], content = _encode_uploads(body, settings.media.send_as)
         else:
             content = self._encode(body)
-        # Given a stream, httpx leaves the host and length to aiohttp, which is faster.
+        # Given a stream, httpx leaves the host and length to libcurl, which is faster.
         return httpx.Request(
             settings.method, url, headers=headers, stream=httpx.ByteStream(content)
         )

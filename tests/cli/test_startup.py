@@ -3,7 +3,6 @@
 import subprocess
 import sys
 
-import certifi
 from scipy import special
 
 from tests.support.processes import clean_environment
@@ -13,11 +12,6 @@ def after_start(program, env=None):
     start = "from oloproof.startup import take_over_process\ntake_over_process()\n"
     command = [sys.executable, "-c", start + program]
     return subprocess.check_output(command, env=clean_environment(env), text=True).split()
-
-
-def test_later_contexts_still_get_the_systems_certificates():
-    program = "import aiohttp, ssl\nprint(len(ssl.create_default_context().get_ca_certs()) > 0)"
-    assert after_start(program, {"SSL_CERT_FILE": certifi.where()}) == ["True"]
 
 
 def test_the_rest_of_scipy_loads_when_it_is_asked_for():

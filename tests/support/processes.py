@@ -16,7 +16,7 @@ OLOPROOF = [sys.executable, "-m", "oloproof"]
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [
-        *("scipy.special", "jsonschema", "aiohttp", "github", "jinja2", "regex", "PIL.Image"),
+        *("scipy.special", "jsonschema", "pycurl", "github", "jinja2", "regex", "PIL.Image"),
         *("oloproof.gate.decide", "oloproof.judges.files", "oloproof.judges.report"),
         *("oloproof.action.main", "oloproof.cli.commands", "oloproof.systems.http", __name__),
     ]

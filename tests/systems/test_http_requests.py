@@ -4,11 +4,9 @@ import gzip
 import json
 import ssl
 
-import certifi
 import pytest
 import trustme
 
-from oloproof import http_client
 from tests.support.folding import unfolded
 from tests.support.project import ANSWER_IS_RIGHT, answering
 from tests.support.service import Reply
@@ -176,14 +174,6 @@ def test_the_environments_proxy_is_used_unless_the_host_is_exempt(project, serve
     assert ([call.target for call in proxy.calls], service.calls) == ([service.url + "/ask"], [])
     assert project.cli("run", env={"HTTP_PROXY": proxy.url, "NO_PROXY": "127.0.0.1"}).code == 0
     assert (len(proxy.calls), len(service.calls)) == (1, 1)
-
-
-def test_each_bundle_adds_to_the_public_roots(project, monkeypatch):
-    public = ssl.create_default_context(cafile=certifi.where()).cert_store_stats()["x509_ca"]
-    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
-    for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
-        monkeypatch.setenv(variable, str(project.write(variable, trustme.CA().cert_pem.bytes())))
-    assert http_client._trust().cert_store_stats()["x509_ca"] == public + 2
 
 
 def test_a_compressed_reply_is_read_and_its_size_counts_as_it_unpacks(project, serve):
