@@ -36,6 +36,8 @@ _NOT_ADDED = [b"Accept:", b"Content-Type:", b"Expect:"]
 _NOT_HTTP = (pycurl.E_UNSUPPORTED_PROTOCOL, pycurl.E_FTP_WEIRD_SERVER_REPLY)
 _END_OF_HEAD = re.compile(r"\n\r?\n")
 _ZLIB_OR_GZIP = zlib.MAX_WBITS + 32
+_GZIP_START = 0x1F
+_PADDING = b"\0\r\n"
 _END_TRANSFER = -1
 _MOST_KEPT_OPEN = 10_000
 _NEEDS_OWN_LOOP = sys.platform == "win32"
@@ -120,7 +122,7 @@ class _Transfer:
         self._handle, self._receiver = handle, receiver
         self._head: list[bytes] = []
         self._headers: dict[str, str] | None = None
-        self._unpacker: zlib._Decompress | None = None
+        self._unpacker: _Unpacker | None = None
         self._was_sent = self._is_whole = False
         self._receiver_error: Exception | None = None
         _describe(request, handle)
@@ -143,7 +145,7 @@ class _Transfer:
             self._handle.close()
         if self._headers is None:
             self._begin()
-        if self._unpacker and not (self._unpacker.eof or self._is_whole):
+        if self._unpacker and not (self._unpacker.has_ended or self._is_whole):
             raise TransferError("the compressed body stops short", answered=True)
 
     def _before_sending(self, *_addresses: object) -> int:
@@ -156,7 +158,7 @@ class _Transfer:
             if self._headers is None:
                 self._unpacker = _unpacker_for(self._begin())
             if self._unpacker:
-                piece = self._unpacker.decompress(piece)
+                piece = self._unpacker.unpack(piece)
             if piece and not self._is_whole and self._receiver.add(piece):
                 self._is_whole = True
                 # Stop afterwards, so that a connection whose reply has also ended is kept.
@@ -176,7 +178,7 @@ class _Transfer:
         status_line, *lines = head.split("\n")
         fields = (line.partition(":") for line in reversed(lines))
         self._headers = {name.lower(): value.strip() for name, _, value in fields}
-        self._receiver.begin(int(status_line.split()[1]), self._headers)
+        self._receiver.begin(int(status_line.partition(" ")[2].lstrip()[:3]), self._headers)
         return self._headers
 
     def _ended_by_closing(self, message: str) -> bool:
@@ -193,12 +195,36 @@ class _Transfer:
         return TransferError(message, answered=bool(status) or code in _NOT_HTTP)
 
 
-def _unpacker_for(headers: dict[str, str]) -> "zlib._Decompress | None":
+class _Unpacker:
+    """Unpacks a body of one or more compressed parts. A stream may pack each event by itself."""
+
+    def __init__(self) -> None:
+        self._part: zlib._Decompress | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._part is None
+
+    def unpack(self, piece: bytes) -> bytes:
+        unpacked = []
+        while piece and (self._part or piece.strip(_PADDING)):
+            if not self._part:
+                # Some servers send `deflate` without its zlib header.
+                has_header = piece[0] == _GZIP_START or piece[0] & 0xF == zlib.DEFLATED
+                self._part = zlib.decompressobj(_ZLIB_OR_GZIP if has_header else -zlib.MAX_WBITS)
+            unpacked.append(self._part.decompress(piece))
+            piece = self._part.unused_data
+            if self._part.eof:
+                self._part = None
+        return b"".join(unpacked)
+
+
+def _unpacker_for(headers: dict[str, str]) -> _Unpacker | None:
     """libcurl could unpack a body too, but it refuses the common mistake of naming a charset."""
     encoding = headers.get("content-encoding", "").lower()
     if encoding in ("br", "zstd"):
         raise TransferError(f"the body is compressed with {encoding}; ask for gzip", answered=True)
-    return zlib.decompressobj(_ZLIB_OR_GZIP) if encoding in ("gzip", "deflate") else None
+    return _Unpacker() if encoding in ("gzip", "deflate") else None
 
 
 def _describe(request: httpx.Request, handle: pycurl.Curl) -> None:

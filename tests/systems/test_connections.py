@@ -9,6 +9,7 @@ import ssl
 import subprocess
 import threading
 import time
+import zlib
 
 import certifi
 import httpx
@@ -150,10 +151,11 @@ def packed(body, encoding=b"gzip"):
         b"SSH-2.0-OpenSSH_9.2\r\n",
         packed(PACKED[:-40]),
         OK + b"Content-Encoding: gzip\r\n\r\n" + PACKED[:-40],
+        packed(PACKED + PACKED[:-40]),
         packed(b"not packed"),
         packed(b"\x0b\x01\x80yes\x03", b"br"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_reply_that_is_cut_or_is_not_http_is_no_reply(raw, reply):
     assert "connection failed" in str(sent(get(raw(reply).url))[0])
@@ -167,10 +169,15 @@ def test_a_reply_that_is_cut_or_is_not_http_is_no_reply(raw, reply):
         b"HTTP/1.1 103 Early Hints\r\nContent-Type: text/css\r\n\r\n" + OK + b"\r\nyes",
         OK + b"Transfer-Encoding: chunked\r\n\r\n1\r\ny\r\n2\r\nes\r\n0\r\nLater: 1\r\n\r\n",
         packed(gzip.compress(b"yes")),
+        packed(gzip.compress(b"y") + gzip.compress(b"") + gzip.compress(b"es")),
+        packed(gzip.compress(b"yes") + b"\r\n"),
+        packed(zlib.compress(b"yes"), b"deflate"),
+        packed(zlib.compress(b"yes", wbits=-zlib.MAX_WBITS), b"deflate"),
+        b"HTTP/1.1 200OK\r\nContent-Type: text/plain\r\n\r\nyes",
         packed(b"yes", b"identity"),
         packed(b"yes", b"UTF-8"),
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_each_way_to_frame_a_reply_gives_the_same(raw, reply):
     (found,) = sent(get(raw(reply).url))
