@@ -112,6 +112,17 @@ class Store:
         else:
             self._queue("INSERT OR REPLACE INTO executions VALUES (?, ?)", key, _encode(execution))
 
+    def files_read(self, system: str) -> dict[str, str]:
+        """The digest of each file that a system read for its cached outputs, by name."""
+        query = "SELECT execution FROM executions WHERE key BETWEEN ? AND ?"
+        rows = self._all(query, f"{system}/", f"{system}/\U0010ffff") if self._has_caches else []
+        return dict(_decode_execution(row).output for row in rows)
+
+    def put_files_read(self, system: str, digests: dict[str, str]) -> None:
+        """Keep these among the outputs whose keys start with `system`, to be evicted with them."""
+        for name, seen in digests.items():
+            self.put_execution(f"{system}/{name}", Execution([name, seen]))
+
     def drop_executions(self, prefixes: Iterable[str]) -> int:
         """Evict every output whose key starts with one of `prefixes`, and count them."""
         if not self._has_caches:

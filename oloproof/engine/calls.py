@@ -130,10 +130,16 @@ class Caller:
         return self._key_prefix(case) + asked
 
     def supersede(self, cases: Iterable[Case]) -> None:
-        """On a fresh run, drop the stored outputs of its cases.
+        """Drop all of the system's stored outputs if a file that it read has changed.
 
-        Otherwise resuming it would mix in answers from an earlier deployment of the version.
+        On a fresh run, drop those of its cases too. Otherwise resuming it would mix in answers
+        from an earlier deployment of the version.
         """
+        if files := self._system.files_read:
+            system = self._system.identity[:8]
+            stored = self._store.files_read(system)
+            if any(files.digest_of(name) != seen for name, seen in stored.items()):
+                self._store.drop_executions([system])
         if not self._reuse:
             self._reusable = self._store.drop_executions(map(self._key_prefix, cases))
 
@@ -144,6 +150,8 @@ class Caller:
         if received is None or stored is None:
             received = await self._call(case, replicate)
             stored = without_media_bytes(scrub_execution(received))
+            if files := self._system.files_read:
+                self._store.put_files_read(self._system.identity[:8], files.take_new())
             self._store.put_execution(key, stored)
             self.save_soon(answers=1)
         if received.failure:

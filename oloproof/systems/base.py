@@ -14,6 +14,7 @@ from oloproof.model.run import LATENCY, Observer, SystemInfo
 from oloproof.model.values import digest, is_number, lookup
 from oloproof.systems.settings import SystemSettings
 from oloproof.usercode.declarations import CurrentCase
+from oloproof.usercode.dependencies import SystemFiles, helper_digests
 from oloproof.usercode.host import CallRequest
 from oloproof.usercode.process import UserFunction, ask, code_digest, name_of, open_function
 
@@ -45,6 +46,8 @@ class System(ABC):
     slots: AbstractAsyncContextManager[None]
     """Every call is made inside one of these, which limits the calls in flight."""
     most_in_flight: int
+    files_read: SystemFiles | None = None
+    """What else its stored outputs depend on. Only running a function shows that."""
 
     def __init__(self, context: SystemContext) -> None:
         if context.concurrency != "auto":
@@ -104,7 +107,12 @@ class FunctionSystem(System):
             version=settings.version or declared.version or f"source-{source[:8]}",
             target=target,
         )
-        self.identity = digest(self.info, source, context.sources)
+        parts: list[object] = [self.info, source, context.sources]
+        if not isinstance(code := settings.callable, str):
+            parts += [code_digest(code, context.files, with_state=True), helper_digests(code)]
+        self.identity = digest(*parts)
+        self.files_read: SystemFiles = SystemFiles(code, context.files)
+        self.files_read.add(function.loaded.opened)
 
     @classmethod
     async def open(cls, settings: SystemSettings, context: SystemContext) -> Self:
@@ -116,6 +124,7 @@ class FunctionSystem(System):
     async def call(self, case: Case, replicate: int) -> Execution:
         asked = CurrentCase(case.id, case.input, case.metadata, replicate, self._url)
         answer = await ask(self._function, CallRequest(case=asked))
+        self.files_read.add(answer.opened, answer.media)
         if answer.ignored_url:
             raise ConfigError(
                 f"{self.info.target} answered without reading `current_case().url`, so it did not "

@@ -25,7 +25,7 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 
 from oloproof.files import MB, ProjectFiles
-from oloproof.model.case import Sample
+from oloproof.model.case import MediaItem, Sample
 from oloproof.model.run import Metric, Run, SuiteDefinition
 from oloproof.model.values import digest, texts_in
 from oloproof.secrets import sounds_secret
@@ -46,6 +46,7 @@ _ALWAYS = "*"
 """A name that counts as used by every function."""
 _SETTINGS_FILE = re.compile(r"[\w./-]{1,200}\.(json|ya?ml|toml|txt|csv|md)")
 _ABSENT, _UNKNOWN = "", "unknown"
+_MOST_HASHED = 16 * MB
 _CODE = "code "
 """Starts the name of a helper or a constant, which no file's name can be mistaken for."""
 INSTALLED = re.compile(r"[/\\](site-packages|dist-packages|node_modules)[/\\]")
@@ -248,8 +249,7 @@ class OpenedFiles:
     def __init__(self, target: Any, files: ProjectFiles) -> None:
         self._files, self._started = files, time.time()
         self._root = files.root.resolve()
-        folders = (self._root, *self._root.parents)
-        self._project = next((f for f in folders if (f / ".git").exists()), self._root)
+        self._project = _project_of(self._root)
         self._covered = _covered_lines(target, files) if isinstance(target, str) else {}
         self._name = cache(self._name_of)
         self.names: set[str] = set()
@@ -285,6 +285,56 @@ class OpenedFiles:
     def _is_new(self, name: str) -> bool:
         path = self._files.path(name)
         return path.exists() and self._started < path.stat().st_mtime <= time.time()
+
+
+def _project_of(root: Path) -> Path:
+    """The repository that holds a suite's folder, or else that folder."""
+    return next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+
+
+class SystemFiles:
+    """Gathers the modules and project files that a system reads, and `source_digest` misses."""
+
+    def __init__(self, target: Any, files: ProjectFiles) -> None:
+        self._files, self._root = files, files.root.resolve()
+        self._project = _project_of(self._root)
+        covered = _covered_lines(target, files) if isinstance(target, str) else {}
+        # Libraries list the suite's folder, and it gains a file with each report.
+        self._left_out = {*covered, "./"}
+        self._seen: set[str] = set()
+        self._new: dict[str, str] = {}
+
+    def add(self, opened: Iterable[Opened], media: Iterable[MediaItem] = ()) -> None:
+        """Note each file when it is first read. Recorded `media` is checked case by case."""
+        for path in {entry.path for entry in opened} - self._seen:
+            self._seen.add(path)
+            name = self._name_of(path)
+            is_media = any(Path(unquote(item.uri)).name == Path(path).name for item in media)
+            if name and name not in self._left_out and not is_media:
+                self._new[name] = self.digest_of(name)
+
+    def take_new(self) -> dict[str, str]:
+        """The digests of the files that were first read since the last time, by name."""
+        new, self._new = self._new, {}
+        return new
+
+    def digest_of(self, name: str) -> str:
+        """A large file, such as a model, is known by its size and the time of its last change."""
+        with suppress(OSError):
+            facts = self._files.path(name).stat()
+            if facts.st_size > _MOST_HASHED:
+                return digest(facts.st_size, facts.st_mtime_ns)
+        return _digest(self._files, name)
+
+    def _name_of(self, path: str) -> str:
+        real = Path(path).parent.resolve() / Path(path).name
+        is_own = real.is_relative_to(self._project)
+        if _is_library(path) or not (is_own or real.suffix == ".py"):
+            return ""
+        name = Path(os.path.relpath(real, self._root) if is_own else real).as_posix()
+        if real.suffix != ".py" and _NOT_SOURCE.search(name):
+            return ""
+        return f"{name}/" if real.is_dir() else name
 
 
 def _is_part_of_answer(name: str, sample: Sample) -> bool:

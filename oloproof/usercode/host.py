@@ -12,7 +12,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache, reduce
 from importlib.util import source_from_cache
 from pathlib import Path
@@ -142,8 +142,7 @@ async def invoke(
     function: Callable[..., Any], question: CallRequest, timeout_s: float, is_host: bool = False
 ) -> CallResult:
     """Call a sync or async function. Whatever it does, the result comes within the timeout."""
-    with ExitStack() as watching:
-        opened = watching.enter_context(_watching_files(is_host)) if question.sample else []
+    with _watching_files(is_host) as opened:
         task = asyncio.create_task(_answer(function, question))
         try:
             # Unlike `wait_for`, this does not wait on a function that swallows its cancellation.

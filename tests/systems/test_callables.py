@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+import oloproof
 from tests.support.folding import unfolded
 from tests.support.project import NO_FAILURES
 
@@ -131,6 +132,66 @@ def test_editing_the_function_or_what_it_uses_ends_reuse(project):
     assert "execution 6 hit" in project.cli("run", "--reuse").out
     project.write("helper.py", "def shift(n):\n    return n + 1\n")
     assert project.cli("run", "--reuse").code == 1
+
+
+SHIFTS = {
+    "a module on the path": ("lib/helper.py", "sys.path.append('lib')\nimport helper", "helper.BY"),
+    "a module above the suite": ("../up.py", "sys.path.append('..')\nimport up", "up.BY"),
+    "a module imported by name": ("helper.py", "", "importlib.import_module('helper').BY"),
+    "a package's own file": ("pkg/__init__.py", "", "importlib.import_module('pkg').BY"),
+    "a prompt read at import": ("prompts/a.j2", "BY = read()", "BY"),
+    "a prompt read by each call": ("prompts/a.j2", "", "read()"),
+    "a prompt read by the first call": ("prompts/a.j2", "read = functools.cache(read)", "read()"),
+}
+
+
+@pytest.mark.parametrize(("file", "setup", "shift"), SHIFTS.values(), ids=list(SHIFTS))
+def test_editing_any_file_that_the_function_reads_ends_reuse(project, file, setup, shift):
+    project.write(file, "BY = 0")
+    source = [
+        "import functools, importlib, pathlib, sys",
+        "def read():\n    return int(pathlib.Path('prompts', 'a.j2').read_text()[4:])",
+        setup,
+        f"def answer(case):\n    return {{'answer': case['n'] + {shift}}}",
+    ]
+    with_code(project, "\n".join(source))
+    project.cli("run", "--out", "run.json")
+    assert "execution 6 hit" in project.cli("run", "--reuse").out
+    project.write(file, "BY = 10")
+    assert "execution 0 hit" in project.cli("run", "--reuse").out
+    again = project.cli("run", "--reuse")
+    assert (again.code, "execution 6 hit" in again.out) == (1, True)
+
+
+class Shifter:
+    def __init__(self, by):
+        self.by = by
+
+    def answer(self, case):
+        return {"answer": case["n"] + self.by}
+
+
+SHIFT = 0
+
+
+def shifted(n):
+    return n + SHIFT
+
+
+def test_editing_what_a_function_object_uses_ends_reuse(project, monkeypatch):
+    def code(system):
+        config = project.root / "oloproof.yaml"
+        result = oloproof.evaluate(config, system=system, reuse=True)
+        return result.exit_code, result.run.cache.execution_hits
+
+    def through_helper(case):
+        return {"answer": shifted(case["n"])}
+
+    with_code(project, "")
+    assert [code(Shifter(by).answer) for by in (0, 0, 1)] == [(0, 0), (0, 6), (1, 0)]
+    assert [code(through_helper), code(through_helper)] == [(0, 0), (0, 6)]
+    monkeypatch.setitem(globals(), "SHIFT", 1)
+    assert code(through_helper) == (1, 0)
 
 
 def with_evaluator(project, body, rule=NO_FAILURES, **settings):
