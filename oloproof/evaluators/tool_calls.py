@@ -26,6 +26,7 @@ _ENVELOPE_KEYS = ("turns", "messages", "choices", "candidates", "message", "outp
 _NOT_THE_AGENT = ("user", "human", "system", "developer", "tool", "function")
 _OTHER_PARTS = re.compile(r"text|think|reason|refusal|image|file|source|step")
 _CALLS_KEY = re.compile(r"call|tool|invocation|(?<![a-z])action", re.IGNORECASE)
+_STEPS_KEY = re.compile(r"(step|call|action|invocation|event)s$", re.IGNORECASE)
 _REFERENCE_KEYS = {*_NAME_KEYS, *_ARGUMENT_KEYS, *_WRAPPER_KEYS, "id", "call_id", "type"}
 _EQUALITY = Equality()
 
@@ -69,23 +70,47 @@ def _calls_in_object(item: dict[str, Any]) -> list[Call]:
     if "role" in item or kind == "ai" or item.keys() & _CALL_LIST_KEYS:
         return _calls_in_message(item)
     if call := _as_call(item):
+        if _is_named_agent(item, call):
+            raise UnknownShapeError
         return [call]
     for key in _ENVELOPE_KEYS:
-        if isinstance(inner := item.get(key), dict | list):
-            # Further choices are alternatives to the first, and not further steps.
-            parts = [inner] if isinstance(inner, dict) else inner
-            chosen = parts[:1] if key in ("choices", "candidates") else parts
-            return [call for part in chosen for call in calls_in(part)]
+        if isinstance(item.get(key), dict | list):
+            return _calls_in_envelope(item, key)
     if item.keys() & {"content", "text"} or _OTHER_PARTS.search(kind):
         return _calls_in_message(item)
     raise UnknownShapeError
+
+
+def _is_named_agent(item: dict[str, Any], call: Call) -> bool:
+    """Whether what looks like a call holds calls itself. A tool's own `output` does not count."""
+    keys = {key for key in item if key in _ENVELOPE_KEYS or _STEPS_KEY.search(key)}
+    if call.arguments is not ABSENT:
+        keys.discard("output")
+    return may_hold_a_call([item[key] for key in keys - {*_WRAPPER_KEYS}])
+
+
+def _calls_in_envelope(item: dict[str, Any], key: str) -> list[Call]:
+    parts = [item[key]] if isinstance(item[key], dict) else item[key]
+    # Further choices are alternatives to the first, and not further steps. The pieces of one
+    # streamed candidate share its index.
+    if key == "choices":
+        parts = parts[:1]
+    elif key == "candidates":
+        parts = [part for part in parts if lookup(part, "index") == lookup(parts[0], "index")]
+    calls = [call for part in parts for call in calls_in(part)]
+    # A reply of OpenAI's Responses lists the tools that were on offer.
+    read = (key, "tools") if key == "output" else (key,)
+    if not calls and may_hold_a_call([value for name, value in item.items() if name not in read]):
+        raise UnknownShapeError
+    return calls
 
 
 def _is_not_a_call(item: dict[str, Any], kind: str) -> bool:
     """Whether it is a tool's result or a list of tools, which may have names like calls."""
     if kind in ("tool", "human", "system"):  # LangChain's messages have a type for a role.
         return "content" in item and not item.keys() & _ARGUMENT_KEYS
-    return kind.endswith(("result", "_output", "list_tools"))
+    lists_calls = item.keys() & _CALL_LIST_KEYS
+    return kind.endswith(("result", "_output", "list_tools")) and not lists_calls
 
 
 def _calls_in_message(message: dict[str, Any]) -> list[Call]:
@@ -144,6 +169,8 @@ class ToolCalls(ReferenceEvaluator):
     arguments: Annotated[Literal["exact", "subset", "ignore"], Lower] = "exact"
     forbidden: Annotated[list[Name], OneOrMany] = Field([], description="Tools never to call.")
     max_calls: int | None = Field(None, ge=0, description="The most calls in one case.")
+
+    revision = 1
 
     @property
     def _has_limits(self) -> bool:

@@ -38,6 +38,7 @@ _VERCEL_4_TYPES = {
     "e": "end-step",
 }
 _NAMES_A_PIECE = re.compile("delta|token|chunk", re.IGNORECASE)
+_NAMES_CALLS = re.compile(r"(tool|function)[_-]?(call|use|invocation)", re.IGNORECASE)
 _decode = json.JSONDecoder(parse_float=Decimal).decode
 
 
@@ -121,11 +122,19 @@ def _absent_output(document: Any, path: str) -> list[Any]:
     if asked := re.fullmatch(r"(?:(.*)\.)?tool_calls(\.\*.*)?", path):
         message = lookup(document, asked[1])
         is_message = isinstance(message, dict) and message.keys() & {"role", "content"}
-        if is_message and not message.get("tool_calls"):
+        if is_message and not _shows_calls(message):
             return []
     known = excerpt(", ".join(paths_in(document)[:40]), 600) or "no keys"
     summary = f'"missing output path {path!r}"'
     raise MissingEvidenceError("KeyError", summary, f"the reply has {known}")
+
+
+def _shows_calls(message: dict[str, Any]) -> bool:
+    """Whether a message has calls under any key, or among the parts of its content."""
+    names = [key for key, value in message.items() if value and isinstance(value, dict | list)]
+    kinds = lookup(message, "content.*.type")
+    names += map(str, kinds) if isinstance(kinds, list) else ()
+    return bool(message.get("tool_calls")) or any(map(_NAMES_CALLS.search, names))
 
 
 def _unusable(reply: Reply, why: str) -> MissingEvidenceError:

@@ -6,11 +6,12 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from oloproof.model.values import ABSENT, lookup, texts_in
+from oloproof.model.values import ABSENT, as_text, lookup, parse_json, texts_in
 
 DONE = "[DONE]"
 _LABELS = frozenset({"id", "index", "type", "role", "name", "finish_reason", "model_name"})
 """Keys whose value a stream may repeat in every piece."""
+_VERCEL_CALLS = ("tool-input-available", "tool-input-error", "tool-call")
 
 
 class StreamError(Exception):
@@ -98,16 +99,32 @@ def _of_type(events: list[Event], wanted: Callable[[str], bool]) -> list[dict[st
 
 
 def _by_index(fragments: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Add up the fragments of each choice or tool call. A new id starts a new one."""
+    """Add up the fragments of each choice or tool call."""
     groups: list[list[dict[str, Any]]] = []
     open_groups: dict[Any, list[dict[str, Any]]] = {}
     for fragment in fragments:
         group = open_groups.get(fragment.get("index"))
-        if group is None or fragment.get("id") not in (None, "", group[0].get("id")):
+        if group is None or _starts_another(fragment, group):
             group = open_groups[fragment.get("index")] = []
             groups.append(group)
         group.append(fragment)
     return [add_up(group) for group in groups]
+
+
+def _starts_another(fragment: dict[str, Any], group: list[dict[str, Any]]) -> bool:
+    """Whether it has a new id, or names a tool after a whole call. Some servers give no ids."""
+    if fragment.get("id") not in (None, "", group[0].get("id")):
+        return True
+    function = fragment.get("function") or {}
+    if not (name := function.get("name")):
+        return False
+    pieces = ((part.get("function") or {}).get("arguments") for part in reversed(group))
+    last = next((piece for piece in pieces if piece not in (None, "")), "")
+    if not str(last).rstrip().endswith("}"):
+        return False
+    so_far = add_up(part.get("function") for part in group)
+    is_whole = parse_json(as_text(so_far["arguments"]).encode(errors="replace")) is not ABSENT
+    return is_whole and (name != so_far.get("name") or bool(function.get("arguments")))
 
 
 def _openai_chat(events: list[Event]) -> Assembled | None:
@@ -134,9 +151,15 @@ def _openai_responses(events: list[Event]) -> Assembled | None:
     if not parts:
         return None
     _require_end(parts[-1]["type"] == "response.completed")
-    items = [part["item"] for part in parts if part["type"] == "response.output_item.done"]
-    response = parts[-1].get("response") or {}
-    response = response | {"output": response.get("output") or items}
+    # An agent's stream holds one response for each of its steps.
+    output: list[Any] = []
+    items: list[Any] = []
+    for part in parts:
+        if part["type"] == "response.output_item.done":
+            items.append(part["item"])
+        elif part["type"] == "response.completed":
+            output, items = [*output, *((part.get("response") or {}).get("output") or items)], []
+    response = (parts[-1].get("response") or {}) | {"output": output}
     text = add_up(part["delta"] for part in parts if part["type"] == "response.output_text.delta")
     answer = dict.fromkeys(("delta", "text", "output_text"), text or "")
     return Assembled(response, answer | {"response": response})
@@ -173,7 +196,7 @@ def _anthropic(events: list[Event]) -> Assembled | None:
 
 def _vercel(events: list[Event]) -> Assembled | None:
     texts = _of_type(events, lambda kind: kind == "text-delta")
-    calls = _of_type(events, lambda kind: kind in ("tool-input-available", "tool-call"))
+    calls = _of_type(events, lambda kind: kind in _VERCEL_CALLS)
     if not (texts or calls or _of_type(events, lambda kind: kind.endswith("-step"))):
         return None
     _require_end(events[-1].text == DONE or _of_type(events, lambda kind: kind == "finish"))

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oloproof import http_client
+from oloproof.evaluators.tool_calls import calls_in
 from oloproof.model.errors import MissingEvidenceError
 from oloproof.systems.reply import read_content
 from oloproof.systems.settings import HttpSettings
@@ -194,6 +195,50 @@ def split(text, chance):
 
 
 ARGUMENTS = ['{"city": "Zürich", "days": 12}', '{"query": "a \\"b\\"", "k": [1, 2]}']
+
+
+def fragments(*functions, **labels):
+    return events(*(chat(tool_calls=[{**labels, "function": f}]) for f in functions), DONE)
+
+
+def step(name):
+    call = {"type": "function_call", "name": name, "arguments": "{}"}
+    return typed("response.completed", response={"output": [call]})
+
+
+FIND, DROP = ({"name": name, "arguments": "{}"} for name in ("find", "drop"))
+CHAT_CALLS = "choices.0.message.tool_calls"
+IN_PIECES = [{"name": "find", "arguments": piece} for piece in ("", "{", "}", "")]
+INVALID = vercel("tool-input-error", toolName="drop", input={}, errorText="x")
+
+
+@pytest.mark.parametrize(
+    ("reply", "path", "names"),
+    [
+        (fragments(FIND, DROP), CHAT_CALLS, ["find", "drop"]),
+        (fragments(FIND, FIND, DROP, index=0, id=""), CHAT_CALLS, ["find", "find", "drop"]),
+        (fragments(FIND, {"name": "drop"}, index=0, id="0"), CHAT_CALLS, ["find", "drop"]),
+        (fragments(*IN_PIECES, index=0), CHAT_CALLS, ["find"]),
+        (fragments({"name": "fi"}, {"name": "nd"}, index=0), CHAT_CALLS, ["find"]),
+        (events(step("drop"), step("find")), "output", ["drop", "find"]),
+        (events(*VERCEL, INVALID, DONE), "tool_calls", ["drop"]),
+    ],
+)
+def test_each_call_in_a_stream_is_kept_apart(reply, path, names):
+    assert [call.name for call in calls_in(read(reply, path))] == names
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply.of({"role": "assistant", "content": None, "function_call": DROP}),
+        Reply.of({"role": "assistant", "content": [{"type": "tool_use", "name": "drop"}]}),
+        events({"toolCalls": [DROP]}, {"content": "Done"}),
+    ],
+)
+def test_calls_in_another_place_are_not_read_as_none(reply):
+    with pytest.raises(MissingEvidenceError, match="missing output path"):
+        read(reply, "tool_calls")
 
 
 @pytest.mark.slow
