@@ -9,9 +9,10 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
@@ -62,6 +63,7 @@ class BaseSuite:
         self._baseline, self._changed = baseline, definition_of(subject)
         self._imported = subject if isinstance(subject, Run) else None
         self._read: set[str] = set()
+        self._globs: set[tuple[str, ...]] = set()
         self.files = ProjectFiles(project_files(job.inputs.config).root, self._open, self._list)
 
     def _policy(self) -> Policy:
@@ -248,17 +250,20 @@ class BaseSuite:
         """
         ends = () if sha == self._base else ((sha, self._base), (self._base, sha))
         edits = (compare(self._job.rest, *pair).files for pair in ends)
-        return any(files is None or not files.isdisjoint(self._read) for files in edits)
+        return any(files is None or any(map(self._is_in_suite, files)) for files in edits)
+
+    def _is_in_suite(self, name: str) -> bool:
+        """Whether loading the suite read the file, or would have if it had not been deleted."""
+        return name in self._read or any(_fits(name.split("/"), parts) for parts in self._globs)
 
     def _list(self, pattern: Path) -> list[Path]:
         """The base's files that match a glob, with those that the change deletes."""
-        from pathspec import GitIgnoreSpec
-
         if (touched := self._touched()) is None:
             raise ConfigError("The change is too large to tell which files it deletes.")
         workspace = self._job.rest.workflow.workspace
-        relative = Path(os.path.relpath(pattern, glob.escape(str(workspace)))).as_posix()
-        deleted = GitIgnoreSpec.from_lines([f"/{relative}"]).match_files(touched)
+        relative = Path(os.path.relpath(pattern, glob.escape(str(workspace)))).parts
+        self._globs.add(relative)
+        deleted = (name for name in touched if _fits(name.split("/"), relative))
         found = {*matching_on_disk(pattern), *(workspace / name for name in deleted)}
         return [path for path in found if self.files.exists(path)]
 
@@ -275,6 +280,17 @@ class BaseSuite:
                     raise FileNotFoundError(errno.ENOENT, "the base has no such file")
                 return io.BytesIO(content)
         return open_on_disk(path)
+
+
+def _fits(path: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether `glob` would list the path if it were on disk. Both are given part by part."""
+    if not (path and pattern):
+        return not (path or pattern)
+    is_hidden = path[0].startswith(".") and not pattern[0].startswith(".")
+    if pattern[0] == "**":
+        goes_on = not is_hidden and (len(path) == len(pattern) == 1 or _fits(path[1:], pattern))
+        return goes_on or _fits(path, pattern[1:])
+    return not is_hidden and fnmatch(path[0], pattern[0]) and _fits(path[1:], pattern[1:])
 
 
 def _installed_from(workspace: Path, touched: frozenset[str]) -> Iterator[tuple[Path, Path]]:

@@ -132,6 +132,32 @@ def test_a_part_that_the_change_deletes_from_a_glob_is_noticed(repo, project, go
     ]
 
 
+def in_parts(project, url):
+    project.suite(url, rules=[NONE_BREAK], dataset={"path": "parts/*"})
+    for case in numbered_cases(3):
+        project.write(f"parts/{case['id']}.jsonl", json.dumps(case))
+
+
+def test_a_part_that_main_deleted_since_the_baseline_is_not_blamed_on_a_change(repo, project, good):
+    in_parts(project, good.url)
+    repo.push()
+    (project.root / "parts/c1.jsonl").unlink()
+    repo.commit()
+    project.write("README", "new")
+    step = repo.pull_request()
+    assert (step.code, changes(step)) == (0, [])
+
+
+@pytest.mark.parametrize("name", ["parts/old/c9.jsonl", "parts/.c9.jsonl"])
+def test_a_touched_file_that_the_glob_leaves_out_is_no_part_of_the_base(repo, project, good, name):
+    in_parts(project, good.url)
+    project.write(name, json.dumps(numbered_cases(10)[9]))
+    repo.commit()
+    (project.root / name).unlink()
+    step = repo.pull_request(baseline_url=f"{good.url}/main")
+    assert (step.code, changes(step)) == (0, [])
+
+
 def test_swapping_an_input_file_under_the_same_name_needs_review(repo, project):
     source = """
         from oloproof import current_case, media_file
