@@ -6,6 +6,7 @@ is. `Metric.files` holds the rest: the files that an evaluator opens, and its he
 
 import ast
 import builtins
+import dataclasses
 import glob
 import inspect
 import os
@@ -49,6 +50,8 @@ _ABSENT, _UNKNOWN = "", "unknown"
 _MOST_HASHED = 16 * MB
 _CODE = "code "
 """Starts the name of a helper or a constant, which no file's name can be mistaken for."""
+_IMPORTED = re.compile(r"(?P<folder>.*/)(?P<target>[\w.]+:\w*)")
+"""Names what is imported from another folder on Python's path, as in `lib/shop.limits:slack`."""
 INSTALLED = re.compile(r"[/\\](site-packages|dist-packages|node_modules)[/\\]")
 _NOT_SOURCE = re.compile(r"(^|/)(\.(git|venv|tox|cache|oloproof|env(\.\w+)?)|__init__\.py)(/|$)")
 _LIBRARY_FOLDERS = (f"{Path(os.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
@@ -130,6 +133,12 @@ def _covered_lines(target: str, files: ProjectFiles) -> dict[str, set[int]]:
             covered.update(range(statement.lineno, (statement.end_lineno or 0) + 1))
             covered -= {n.lineno for n in ast.walk(statement) if isinstance(n, _IMPORTS)}
     return lines
+
+
+def _imports_not_found(target: str, files: ProjectFiles) -> set[tuple[str, str | None]]:
+    """What the function uses of modules that `source_digest` does not find."""
+    imports = {used for reached in _reach(target, files) for used in reached.imports}
+    return {(module, name) for module, name in imports if _find(module, files) is None}
 
 
 def _reach(target: str, files: ProjectFiles) -> Iterator[_Reached]:
@@ -251,7 +260,8 @@ class OpenedFiles:
         self._root = files.root.resolve()
         self._project = _project_of(self._root)
         self._covered = _covered_lines(target, files) if isinstance(target, str) else {}
-        self._name = cache(self._name_of)
+        self._elsewhere = _imports_not_found(target, files) if isinstance(target, str) else set()
+        self._name, self._imported = cache(self._name_of), cache(self._imported_from)
         self.names: set[str] = set()
 
     def add(self, opened: Iterable[Opened], sample: Sample | None = None) -> None:
@@ -260,6 +270,7 @@ class OpenedFiles:
         A module may hold the system too, and read its prompt when it is imported.
         """
         for path, module, line in opened:
+            self.names.update(self._imported(path))
             name, opener = self._name(path), self._name(module)
             if not name or name in self.names or name in self._covered:
                 continue
@@ -272,6 +283,16 @@ class OpenedFiles:
         """By name, leaving out what was written during the run, such as a cache."""
         return {n: _digest(self._files, n) for n in sorted(self.names) if not self._is_new(n)}
 
+    def _imported_from(self, path: str) -> list[str]:
+        """Name what the evaluator uses of a module that Python found in another project folder."""
+        stem = Path(path).as_posix().removesuffix("/__init__.py").removesuffix(".py")
+        names = []
+        for module, name in self._elsewhere if path.endswith(".py") else ():
+            home = stem.removesuffix(f"/{module.replace('.', '/')}")
+            if home != stem and not _is_library(path) and (folder := self._name(home)):
+                names.append(f"{folder}{module}:{name or ''}")
+        return names
+
     def _name_of(self, path: str) -> str:
         """The path from the suite's folder, or nothing if it is not one of the project's own."""
         real = Path(path).parent.resolve() / Path(path).name
@@ -280,11 +301,18 @@ class OpenedFiles:
         name = Path(os.path.relpath(real, self._root)).as_posix()
         if _NOT_SOURCE.search(name):
             return ""
-        return f"{name}/" if real.is_dir() else name
+        return _file_or_folder(name, real)
 
     def _is_new(self, name: str) -> bool:
         path = self._files.path(name)
         return path.exists() and self._started < path.stat().st_mtime <= time.time()
+
+
+def _file_or_folder(name: str, path: Path) -> str:
+    """The name, with a slash if it is a folder's. It is empty if the path cannot be looked up."""
+    with suppress(OSError):
+        return f"{name}/" if path.is_dir() else name
+    return ""
 
 
 def _project_of(root: Path) -> Path:
@@ -334,7 +362,7 @@ class SystemFiles:
         name = Path(os.path.relpath(real, self._root) if is_own else real).as_posix()
         if real.suffix != ".py" and _NOT_SOURCE.search(name):
             return ""
-        return f"{name}/" if real.is_dir() else name
+        return _file_or_folder(name, real)
 
 
 def _is_part_of_answer(name: str, sample: Sample) -> bool:
@@ -389,6 +417,9 @@ def with_opened(metrics: Iterable[Metric], opened: dict[str, OpenedFiles]) -> tu
 
 
 def _digest(files: ProjectFiles, name: str) -> str:
+    if (imported := _IMPORTED.fullmatch(name)) and not files.exists(name):
+        there = dataclasses.replace(files, root=files.path(imported["folder"]))
+        return source_digest(imported["target"], there)
     if name.endswith("/"):
         listed = [path.name for path in files.matching(f"{glob.escape(name)}*")]
         return digest(listed) if listed else _ABSENT

@@ -56,6 +56,40 @@ def test_an_edit_to_a_file_that_the_evaluator_opens_needs_review(project, tolera
     assert (run.code, edited.removesuffix("b") in run.out) == (4, True)
 
 
+@pytest.mark.parametrize("module", ["shop.limits", "shop"])
+def test_a_helper_that_is_imported_from_another_folder_counts(project, module):
+    helpers = "def slack():\n    return 0\ndef unrelated():\n    return 1\n"
+    project.write("lib/shop/__init__.py", "from .limits import slack")
+    project.write("lib/shop/limits.py", helpers)
+    project.write("app.py", "def answer(case):\n    return case['n']")
+    source = f"""
+        import sys
+        sys.path.append("lib")
+        from {module} import slack
+        def check(sample):
+            return abs(sample.output - sample.expected["answer"]) <= slack()
+    """
+    project.write("checks.py", source)
+    check = {"type": "python", "criterion": "correct", "callable": "checks:check"}
+    system = {"callable": "app:answer"}
+    project.suite(count=3, rules=[NONE_BREAK], system=system, evaluators=[check])
+    project.cli("run", "--out", "base.json")
+    project.write("lib/shop/limits.py", helpers.replace("1", "2"))
+    assert project.cli("run", "--baseline", "base.json").code == 0
+    project.write("lib/shop/limits.py", helpers.replace("0", "9"))
+    project.write("app.py", "def answer(case):\n    return case['n'] + 5")
+    run = project.cli("run", "--baseline", "base.json")
+    assert (run.code, "lib/shop" in run.out) == (4, True)
+
+
+def test_a_name_that_no_file_can_have_ends_no_run(project):
+    tried = "    try:\n        open('x' * 5000)\n    except OSError:\n        return True\n"
+    project.write("app.py", f"def answer(case):\n{tried}def check(sample):\n{tried}")
+    check = {"type": "python", "criterion": "correct", "callable": "app:check"}
+    project.suite(count=3, system={"callable": "app:answer"}, evaluators=[check])
+    assert project.cli("run").code == 0
+
+
 @pytest.mark.parametrize("by_compare", [False, True])
 def test_a_file_that_only_the_candidates_evaluator_opens_counts(project, by_compare):
     def decide():
