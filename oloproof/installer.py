@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +21,11 @@ _UV_VARIABLES = {
     "index-url": "UV_DEFAULT_INDEX",
     "extra-index-url": "UV_EXTRA_INDEX_URL",
 }
+_ANY_PYTHON = (
+    *("--only-binary", ":all:", "--implementation", "py", "--abi", "none"),
+    *("--python-version", "3", "--ignore-requires-python"),
+)
+"""Describes uv's wheels, so that pip compares each of its 6,000 files with fewer kinds of wheel."""
 
 
 def new_environment(folder: Path) -> Path:
@@ -78,9 +84,12 @@ def _run(*command: str, **variables: str) -> str:
 
 
 def main(folder: Path) -> None:
-    python = new_environment(folder)
+    uv = ["--require-hashes", "-r", str(LOCKS / "uv.txt"), "--target", f"{folder}/uv"]
     try:
-        _pip("install", "--require-hashes", "-r", str(LOCKS / "uv.txt"), "--target", f"{folder}/uv")
+        with ThreadPoolExecutor(1) as beside:
+            beside.submit(_pip_settings)  # pip takes a while to start, so ask it meanwhile.
+            python = new_environment(folder)
+            _pip("install", "--no-cache-dir", "--no-compile", "--no-deps", *_ANY_PYTHON, *uv)
         install_locked(python, "runtime", home=folder)
     except subprocess.CalledProcessError as error:
         sys.exit(f"Oloproof's packages could not be installed:\n{error.stderr}")
