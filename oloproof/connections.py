@@ -135,7 +135,7 @@ class _Transfer:
         try:
             await self._ended
         except pycurl.error as error:
-            if not (self._is_whole or self._ended_by_closing(error.args[1])):
+            if not (self._is_whole or self._ended_by_closing(error)):
                 raise self._receiver_error or self._failure(*error.args) from None
         except asyncio.CancelledError:
             task = asyncio.current_task()
@@ -181,10 +181,10 @@ class _Transfer:
         self._receiver.begin(int(status_line.partition(" ")[2].lstrip()[:3]), self._headers)
         return self._headers
 
-    def _ended_by_closing(self, message: str) -> bool:
+    def _ended_by_closing(self, error: pycurl.error) -> bool:
         """Whether a body that states no length ended as its server hung up without telling TLS."""
         framed = self._headers is None or {"content-length", "transfer-encoding"} & {*self._headers}
-        return "EOF" in message.upper() and not framed
+        return "EOF" in str(error).upper() and not framed
 
     def _failure(self, code: int, message: str) -> Exception:
         if code == pycurl.E_OPERATION_TIMEDOUT:

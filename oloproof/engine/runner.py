@@ -37,6 +37,7 @@ from oloproof.usercode.dependencies import watching, with_opened
 from oloproof.usercode.process import open_function
 
 _PROCESS = uuid.uuid4().hex
+_GATE = "oloproof.gate.decide"
 
 
 @dataclass(frozen=True)
@@ -212,7 +213,8 @@ def require_media_source(suite: Suite) -> None:
 async def _run(suite: Suite, options: RunOptions) -> Run:
     require_media_source(suite)
     suite = _watching(suite, options.baseline)
-    gate_loaded = preload("oloproof.gate.decide", "oloproof.report.terminal")
+    if not suite.config.system.http:
+        preload(_GATE)  # A function's process takes a while to start.
     async with AsyncExitStack() as cleanup:
         store = cleanup.enter_context(Store(store_folder(suite.files.root)))
         grading, tools = await _start_grading(suite, options, store, cleanup)
@@ -240,6 +242,7 @@ async def _run(suite: Suite, options: RunOptions) -> Run:
             math.ceil(plan.most_calls / (plan.shard_count or 1)) if plan.most_calls else math.inf
         )
         caller = Caller(system, grading, store, options.reuse, most_calls)
+        gate_loaded = preload(_GATE)
         if plan.auto or context.is_timed:
             await asyncio.wrap_future(gate_loaded)  # Otherwise it slows the first calls down.
         with store.recording(plan):

@@ -214,7 +214,8 @@ class CaseRecord(Record, frozen=True):
         """Whether this case's verdicts on `criterion` hold for `other`'s reference too."""
         if criterion in self.excluded or not self.same_reference(other):
             return False
-        return not any(a.verdicts.get(criterion, MISSING).outdated for a in self.attempts)
+        verdicts = [attempt.verdicts.get(criterion, MISSING) for attempt in self.attempts]
+        return not any(verdict.outdated for verdict in verdicts if verdict.facts)
 
     def first_failure(self, criterion: str | None = None) -> Failure | None:
         """What went wrong in a call, or in grading `criterion` (default: any)."""
