@@ -149,7 +149,7 @@ def test_a_key_that_is_not_mapped_keeps_its_own_column(tmp_path):
         ("a.xlsx", lambda: workbook(Old=GRID, New=GRID), NAMED, "several sheets"),
         ("a.parquet", lambda: parquet([{"Q": b"\xff", "A": 1}]), NAMED, "row 1: .* bytes"),
         ("a.parquet", lambda: parquet(ROWS)[:-20], NAMED, "not readable as Parquet"),
-        ("a.jsonl.gz", gzip.compress(jsonl(ROWS).encode())[:-9], NAMED, "not whole gzip"),
+        ("a.jsonl.gz", gzip.compress(jsonl(ROWS).encode(), mtime=0)[:-9], NAMED, "not whole gzip"),
     ],
 )
 def test_a_wrong_mapping_or_file_is_refused(tmp_path, name, content, mapping, said):
