@@ -37,9 +37,13 @@ def test_the_audit_catches_intervals_that_are_too_narrow(monkeypatch, method, co
     assert section(full=False).misses
 
 
-def test_a_miss_fails_the_audit(monkeypatch, capsys):
+def missed(full):
     table = Table("Errors", ("Cases", "Error"))
     table.add(20, 0.03, met=False)
-    monkeypatch.setattr(audit, "SECTIONS", [lambda full: table])
+    return table
+
+
+def test_a_miss_fails_the_audit(monkeypatch, capsys):
+    monkeypatch.setattr(audit, "SECTIONS", [missed])
     assert audit.main() == 1
     assert "MISSED Errors: 20, 0.03" in capsys.readouterr().out
