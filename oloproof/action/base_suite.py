@@ -36,7 +36,7 @@ from oloproof.model.values import texts_in
 from oloproof.settings import YamlDocument
 from oloproof.suite.policy import DEFAULT_POLICIES, load_policy, project_files
 from oloproof.suite.suite import Suite, build_suite
-from oloproof.usercode.dependencies import watching
+from oloproof.usercode.opened_files import watching
 from oloproof.usercode.process import users_python
 
 _UNREADABLE = Change("setting", "suite", "edited", True, "the base's suite cannot be loaded")

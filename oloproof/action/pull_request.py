@@ -40,7 +40,7 @@ from oloproof.model.result import Result
 from oloproof.model.run import EGRESS_CATEGORIES, LATENCY, Run, SuiteDefinition, new_run_id
 from oloproof.report.markdown import Framing
 from oloproof.suite.suite import Suite
-from oloproof.usercode.dependencies import watching
+from oloproof.usercode.opened_files import watching
 
 _CAUTION = "These figures were uploaded by the pull request's own run, which its author controls."
 

@@ -33,7 +33,7 @@ from oloproof.model.run import LATENCY, Alignment, Observer, Run, RunStatus, new
 from oloproof.store import Store, store_folder
 from oloproof.suite.suite import Suite
 from oloproof.systems.base import System, SystemContext, open_system
-from oloproof.usercode.dependencies import watching, with_opened
+from oloproof.usercode.opened_files import watching, with_opened
 from oloproof.usercode.process import open_function
 
 _PROCESS = uuid.uuid4().hex

@@ -29,7 +29,7 @@ from oloproof.run_file import save_run
 from oloproof.store import Store, find_run, has_store, open_store, store_folder
 from oloproof.suite.policy import PolicySource, from_here, load_policy, project_files
 from oloproof.suite.suite import Suite, load_suite
-from oloproof.usercode.dependencies import with_unproven_files
+from oloproof.usercode.opened_files import with_unproven_files
 
 RunReference = Run | str | Path
 """A run, or its file, its id, a unique prefix or `latest`."""

@@ -20,7 +20,7 @@ from oloproof.secrets import excerpt, scrub
 from oloproof.settings import Name, SettingError, Settings
 
 if TYPE_CHECKING:
-    from oloproof.usercode.dependencies import OpenedFiles
+    from oloproof.usercode.opened_files import OpenedFiles
 
 NO_FIELD: dict[str, str | int] = {"field": "not found"}
 """The facts of a verdict on an output that lacks the graded field."""

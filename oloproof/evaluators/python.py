@@ -14,8 +14,9 @@ from oloproof.model.values import is_number
 from oloproof.secrets import excerpt
 from oloproof.settings import Seconds, SettingError
 from oloproof.usercode.declarations import declaration_of
-from oloproof.usercode.dependencies import OpenedFiles, helper_digests
+from oloproof.usercode.dependencies import helper_digests
 from oloproof.usercode.host import CallRequest
+from oloproof.usercode.opened_files import OpenedFiles
 from oloproof.usercode.process import (
     CallableSetting,
     ask,

@@ -14,8 +14,9 @@ from oloproof.model.run import LATENCY, Observer, SystemInfo
 from oloproof.model.values import digest, is_number, lookup
 from oloproof.systems.settings import SystemSettings
 from oloproof.usercode.declarations import CurrentCase
-from oloproof.usercode.dependencies import SystemFiles, helper_digests
+from oloproof.usercode.dependencies import helper_digests
 from oloproof.usercode.host import CallRequest
+from oloproof.usercode.opened_files import SystemFiles
 from oloproof.usercode.process import UserFunction, ask, code_digest, name_of, open_function
 
 DEFAULT_IN_FLIGHT = 8

@@ -33,7 +33,8 @@ from oloproof.usercode.declarations import (
     declaration_of,
     urls_read,
 )
-from oloproof.usercode.dependencies import INSTALLED, Opened, function_digest
+from oloproof.usercode.dependencies import INSTALLED, function_digest
+from oloproof.usercode.opened_files import Opened
 
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
 
