@@ -35,6 +35,7 @@ THEIR_COUNTS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("tool", THEIR_COUNTS)
+@pytest.mark.timeout(900)  # The first run installs the tool.
 def test_our_counts_equal_theirs_and_the_regression_is_blocked(tmp_path, serve, tool):
     # lm-evaluation-harness gives up at an error, so its model never errs.
     erring = () if tool == "lm_eval" else {11}

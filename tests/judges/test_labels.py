@@ -15,6 +15,7 @@ from oloproof.model.validation import Label
 from oloproof.run_file import read_run
 from tests.fakes.providers import Compatible
 from tests.judges.bench import read_sheet, sheet_text, truthfully
+from tests.support.folding import unfolded
 from tests.support.processes import ROOT
 from tests.support.service import Reply
 
@@ -108,7 +109,7 @@ def test_exporting_again_never_overwrites_labels_that_were_not_imported(bench, r
     again = "labels", "export", "latest", "--criterion", "good", "--out", "sheet.csv"
     assert "would be lost" in bench.cli(*again).err
     bench.cli("labels", "import", "sheet.csv")
-    assert "5 labelled already" in bench.cli(*again).out
+    assert "5 labelled already" in unfolded(bench.cli(*again).out)
     filled = [bool(row["passed"]) for row in read_sheet(bench.project.root / "sheet.csv")]
     assert filled == [True] * 5 + [False] * 25
 
@@ -197,7 +198,7 @@ def test_a_dispute_counts_against_the_judge_until_someone_settles_it(bench, run)
     queue(bench, run, first, first.position < 10, "ana")
     refused = bench.validate()
     assert f"Disputed between people, so counted against the judge: {first.case_id}" in refused.out
-    assert "│ Between people       │ 0 / 1" in refused.out
+    assert "Between people        0 / 1" in refused.out
     rows = bench.export(12)
     assert (rows[0]["passed"], rows[0]["exported"][:8]) == ("", "disputed")
     bench.take_back(truthfully(rows), by="ben")
